@@ -56,11 +56,9 @@ func (d *Delivery) Append(b []byte) []byte {
 // body: it appends what comes before, and returns the body beside it.
 func (d *Delivery) AppendHead(b []byte) (head, body []byte) {
 	sent := View(d.Stored)
-	for key := range sent.Annotations.Pairs() {
+	if sent.Annotations.Get(AnnotationDeadLetterSource) != nil {
 		// Only an edit may name a source; a sender's own is stale or false.
-		if name, _ := key.Text(); string(name) == AnnotationDeadLetterSource {
-			sent = sent.Edited(Edits("").with(annotationsSection, codec.Symbol(name)))
-		}
+		sent = sent.Edited(Edits("").with(annotationsSection, codec.Symbol(AnnotationDeadLetterSource)))
 	}
 	m := sent.Edited(d.Edits)
 	b = d.appendHeader(b, m.Header)
