@@ -1,0 +1,46 @@
+package stream
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/twinbus/twinbus/internal/fault"
+	"github.com/twinbus/twinbus/internal/message"
+)
+
+// Envelope is one transfer: some sends of one stream, with their encoded
+// messages in order.
+type Envelope struct {
+	Stamps   Stamps
+	Messages [][]byte
+}
+
+// Size is the length of the envelope's messages together.
+func (e *Envelope) Size() int { return sizeOf(e.Messages) }
+
+func sizeOf(messages [][]byte) (n int) {
+	for _, m := range messages {
+		n += len(m)
+	}
+	return n
+}
+
+// ErrNotSent marks the failure of an attempt that never left this process, and
+// so cannot arrive late.
+var ErrNotSent = errors.New("not sent")
+
+var verdicts = []fault.Condition{
+	fault.Unauthorized, fault.NotFound, fault.TooLarge, fault.QuotaExceeded, fault.Disabled,
+	fault.NotAllowed, fault.BadArgument, fault.NotImplemented, fault.MessageNotFound,
+	fault.StaleCatalog, fault.Revoked,
+}
+
+// IsVerdict reports whether err is a working broker's refusal of a request on
+// its merits. Any other error says only that the broker is in trouble.
+func IsVerdict(err error) bool { return err != nil && slices.Contains(verdicts, fault.Of(err)) }
+
+func hasSession(encoded []byte) bool {
+	m := message.View(encoded)
+	_, ok := m.Text(message.SessionID)
+	return ok
+}
