@@ -21,8 +21,9 @@ type Values map[string]any
 const (
 	spanDescriptor   codec.Symbol = "com.microsoft:timespan"
 	offsetDescriptor codec.Symbol = "com.microsoft:datetime-offset"
+	uriDescriptor    codec.Symbol = "com.microsoft:uri"
 
-	// tick is the unit in which .NET counts both.
+	// tick is the unit in which .NET counts time.
 	tick = 100 * time.Nanosecond
 )
 
@@ -78,10 +79,37 @@ func toAMQP(value any) (converted any, ok bool) {
 func (v Values) checkTypes() error {
 	for _, name := range v.Names() {
 		if _, ok := toAMQP(v[name]); !ok {
-			return fmt.Errorf("the value of %q must be a string, a number, a boolean, a time or another single value", name)
+			return notScalar(name)
 		}
 	}
 	return nil
+}
+
+// operands checks the values, and converts them as a message's would be.
+func (v Values) operands() (map[string]value, error) {
+	if len(v) > maxValues {
+		return nil, fmt.Errorf("it has %d values, limit %d", len(v), maxValues)
+	}
+	if err := v.checkTypes(); err != nil {
+		return nil, err
+	}
+	operands, size := make(map[string]value, len(v)), 0
+	for _, name := range v.Names() {
+		scalar, _ := toAMQP(v[name])
+		encoded := codec.Append(nil, scalar)
+		if operands[name] = read(encoded); operands[name].kind == opaque {
+			return nil, notScalar(name)
+		}
+		size += len(name) + len(encoded)
+	}
+	if size > maxValueBytes {
+		return nil, fmt.Errorf("its values take %d bytes, limit %d", size, maxValueBytes)
+	}
+	return operands, nil
+}
+
+func notScalar(name string) error {
+	return fmt.Errorf("the value of %.80q must be a string, a number, a boolean, a time or another single value", name)
 }
 
 // MarshalJSON stores the AMQP encoding, as JSON's own would lose the types.
