@@ -117,7 +117,8 @@ func (d *Description) checkFeatures() error {
 }
 
 // CheckUpdate reports whether changing the description to next would change a
-// setting that is fixed at creation.
+// setting that is fixed at creation. Its errors begin as Service Bus's do,
+// since programs have only the words to tell them apart by.
 func (d *Description) CheckUpdate(next *Description) error {
 	var fixed string
 	switch {
@@ -128,10 +129,10 @@ func (d *Description) CheckUpdate(next *Description) error {
 	case d.DetectDuplicates != next.DetectDuplicates:
 		fixed = "RequiresDuplicateDetection"
 	case d.Partitioned != next.Partitioned:
-		fixed = "EnablePartitioning"
+		return fault.BadArgument.Errorf("Partitioning cannot be changed for %s. Create a new %s instead of %q", d.Kind.Title(), d.Kind, d.Path)
 	default:
 		return nil
 	}
-	return fault.BadArgument.Errorf("The value for the %s property of an existing %s cannot be changed; create a new %[2]s instead of %q",
-		fixed, d.Kind, d.Path)
+	return fault.BadArgument.Errorf("The value for the %s property of an existing %s cannot be changed; create a new %s instead of %q",
+		fixed, d.Kind.Title(), d.Kind, d.Path)
 }

@@ -16,6 +16,11 @@ const (
 	Subscription Kind = "subscription"
 )
 
+// Title is the kind's name as the admin API spells it.
+func (k Kind) Title() string {
+	return map[Kind]string{Queue: "Queue", Topic: "Topic", Subscription: "Subscription"}[k]
+}
+
 // Status says which operations an entity allows. It keeps its messages in all.
 type Status string
 

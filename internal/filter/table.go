@@ -111,5 +111,8 @@ func (t *Table) Remove(subscription uint64, c *Compiled) {
 	}
 }
 
-// Counts returns the number of SQL and of correlation filters.
-func (t *Table) Counts() (sql, correlation int) { return t.counts[SQL], t.counts[Correlation] }
+// Counts returns the number of filters as Service Bus reports them: true and
+// false filters are among the SQL ones.
+func (t *Table) Counts() (sql, correlation int) {
+	return len(t.entries) - t.counts[Correlation], t.counts[Correlation]
+}

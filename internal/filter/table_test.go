@@ -80,7 +80,7 @@ func TestQuotas(t *testing.T) {
 			t.Errorf("after making room: %v", err)
 		}
 	}
-	if sql, correlation := table.Counts(); sql != MaxSQL || correlation != MaxCorrelation {
+	if sql, correlation := table.Counts(); sql != MaxSQL+MaxConstant || correlation != MaxCorrelation {
 		t.Errorf("counted %d and %d", sql, correlation)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/twinbus/twinbus/internal/amqp/codec"
+	"github.com/twinbus/twinbus/internal/entity"
 	"github.com/twinbus/twinbus/internal/fault"
 )
 
@@ -60,6 +61,20 @@ func (v Values) Map() codec.Map {
 		pairs = append(pairs, codec.Pair{Key: name, Value: value})
 	}
 	return pairs
+}
+
+// Plain returns a value of a rule that compiles, as the rule sees it: nil, or a
+// bool, int64, uint64, float64, string, []byte, time, duration or uuid.
+func (v Values) Plain(name string) any {
+	scalar, _ := toAMQP(v[name])
+	plain := read(codec.Append(nil, scalar))
+	if plain.kind == span {
+		return entity.Duration(plain.n).Std()
+	}
+	if plain.kind < text {
+		plain.bytes = nil
+	}
+	return plain.amqp()
 }
 
 // toAMQP converts a scalar to a type that [codec.Append] takes.
