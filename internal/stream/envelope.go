@@ -39,8 +39,11 @@ var verdicts = []fault.Condition{
 // its merits. Any other error says only that the broker is in trouble.
 func IsVerdict(err error) bool { return err != nil && slices.Contains(verdicts, fault.Of(err)) }
 
-func hasSession(encoded []byte) bool {
-	m := message.View(encoded)
-	_, ok := m.Text(message.SessionID)
-	return ok
+// HasSession reports whether any of the encoded messages has a session id.
+func HasSession(messages [][]byte) bool {
+	return slices.ContainsFunc(messages, func(encoded []byte) bool {
+		m := message.View(encoded)
+		_, ok := m.Text(message.SessionID)
+		return ok
+	})
 }

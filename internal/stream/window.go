@@ -31,10 +31,6 @@ func (it *Item[T]) Attempts() int { return it.attempts }
 // attempt may yet arrive, whatever answer a later one gets.
 func (it *Item[T]) InDoubt() bool { return it.doubtful || it.flying }
 
-// HasSession reports whether one of the send's messages has a session id. It
-// is known from the first [Window.Push].
-func (it *Item[T]) HasSession() bool { return it.session }
-
 // cost is the room that the send takes in an envelope, with its stamp and the
 // framing of its data sections.
 func (it *Item[T]) cost() int { return it.size + 8*len(it.Messages) + 16 }
@@ -105,7 +101,7 @@ func (w *Window[T]) Flights() int { return len(w.flights) }
 // Push adds a send behind the others. It must be in no other window.
 func (w *Window[T]) Push(it *Item[T]) {
 	it.size, it.gone = sizeOf(it.Messages), false
-	it.session = slices.ContainsFunc(it.Messages, hasSession)
+	it.session = HasSession(it.Messages)
 	w.waiting = append(w.waiting, it)
 	w.backlog += it.cost()
 	w.count++

@@ -1,0 +1,148 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/twinbus/twinbus/internal/entity"
+	"github.com/twinbus/twinbus/internal/failover"
+	"github.com/twinbus/twinbus/internal/remote"
+	"github.com/twinbus/twinbus/internal/stream"
+)
+
+// firstContact is how long after its birth a destination waits to learn about
+// its brokers, before it makes do without.
+const firstContact = 2 * time.Second
+
+// side is what a destination holds for one broker.
+type side struct {
+	link    *link         // nil while there is none
+	maxSend int           // 0 until a link has said
+	tried   chan struct{} // closed once the first open has ended
+}
+
+type link struct {
+	*remote.Link
+	conn    *remote.Conn
+	partner string // the namespace that a link to the secondary parks for
+	dropped chan struct{}
+}
+
+// keepLink opens a link, and stays to report the end of its connection.
+func (d *destination) keepLink(which failover.Side) {
+	l, err := d.openLink(which)
+	s := &d.sides[which]
+	d.update(func() {
+		select {
+		case <-s.tried:
+		default:
+			close(s.tried)
+		}
+		if err != nil {
+			d.machine.Lost(time.Now(), which, err)
+			return
+		}
+		s.link, s.maxSend = l, l.MaxSend()
+		d.machine.Opened(time.Now(), which, l.KeepsStamps(), l.Limits())
+		d.checkPartner()
+	})
+	if err != nil {
+		return
+	}
+	defer l.Close()
+	select {
+	case <-l.dropped:
+	case <-d.life.Done():
+		l.conn.Forget(d.path)
+	case <-l.conn.Done():
+		d.update(func() {
+			if s.link == l {
+				d.machine.Lost(time.Now(), which, l.conn.Err())
+			}
+		})
+	}
+}
+
+// checkPartner drops a link that was opened on a guess at the primary's name,
+// if the primary has since given another. It needs d.mu.
+func (d *destination) checkPartner() {
+	l, name := d.sides[failover.Secondary].link, d.client.knownPrimaryName()
+	if l != nil && name != "" && !strings.EqualFold(l.partner, name) {
+		d.machine.Lost(time.Now(), failover.Secondary, fmt.Errorf("the primary is %q, not %q", name, l.partner))
+	}
+}
+
+// dropLink needs d.mu.
+func (d *destination) dropLink(drop failover.Drop) {
+	s := &d.sides[drop.Side]
+	if drop.Hung != nil {
+		d.client.regions[drop.Side].abandon(s.link.conn, drop.Hung)
+	}
+	close(s.link.dropped)
+	s.link = nil
+}
+
+func (d *destination) openLink(which failover.Side) (*link, error) {
+	conn, err := d.client.regions[which].connection(d.life)
+	if err != nil {
+		return nil, err
+	}
+	l := &link{conn: conn, dropped: make(chan struct{})}
+	facts, err := conn.Authorize(d.life, d.path)
+	if which == failover.Secondary {
+		return l, d.attachTransferQueue(l, facts, err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if facts.Namespace != "" {
+		d.client.primaryName.Store(&facts.Namespace)
+	}
+	l.Link, err = conn.OpenLink(d.life, d.path, "")
+	return l, err
+}
+
+// attachTransferQueue follows the secondary's answer to a token for the
+// destination. That is the token that a key of the primary's parks by. A key of
+// the secondary's own needs one for the transfer queue, so either will do.
+func (d *destination) attachTransferQueue(l *link, facts remote.Facts, refusal error) error {
+	if refusal != nil && !stream.IsVerdict(refusal) {
+		return refusal
+	}
+	if l.partner = d.client.knownPrimaryName(); l.partner == "" && len(facts.Partners) == 1 {
+		l.partner = facts.Partners[0]
+	}
+	if l.partner == "" {
+		return cmp.Or(refusal, errors.New("neither broker has told the primary's name; set Options.Namespace"))
+	}
+	queues := cmp.Or(facts.TransferQueues, d.client.options.TransferQueues, stream.DefaultTransferQueues)
+	address := entity.TransferPath(l.partner, d.id.TransferQueue(queues))
+	_, err := l.conn.Authorize(d.life, address)
+	if err != nil && (refusal != nil || !stream.IsVerdict(err)) {
+		return err
+	}
+	l.Link, err = l.conn.OpenLink(d.life, address, d.path)
+	return err
+}
+
+func (c *Client) knownPrimaryName() string {
+	if told := c.primaryName.Load(); told != nil {
+		return cmp.Or(c.options.Namespace, *told)
+	}
+	return c.options.Namespace
+}
+
+// awaitContact waits, in a destination's first moments, for one side's first
+// open to end.
+func (d *destination) awaitContact(ctx context.Context, which failover.Side) error {
+	select {
+	case <-d.sides[which].tried:
+	case <-time.After(time.Until(d.born.Add(firstContact))):
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}
