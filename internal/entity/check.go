@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/twinbus/twinbus/internal/fault"
 	"github.com/twinbus/twinbus/internal/sas"
@@ -85,7 +86,7 @@ func (d *Description) checkRanges() error {
 		within("MaxDeliveryCount", d.MaxDeliveryCount, 1, math.MaxInt32),
 		within("MaxSizeInMegabytes", d.MaxSizeMB, 1, MaxSizeMB),
 		within("MaxMessageSizeInKilobytes", d.MaxMessageKB, 1, MaxMessageKB),
-		within("the length of UserMetadata", len(d.UserMetadata), 0, maxMetadata),
+		within("the length of UserMetadata", utf8.RuneCountInString(d.UserMetadata), 0, maxMetadata),
 	)
 }
 

@@ -96,6 +96,7 @@ func open(section codec.Raw) (code uint64, value codec.Raw) {
 
 func checkSections(encoded []byte) error {
 	var previous uint64
+	var seen [len(sectionNames)]bool
 	for len(encoded) > 0 {
 		section, rest, err := codec.Split(encoded)
 		if err != nil {
@@ -105,12 +106,12 @@ func checkSections(encoded []byte) error {
 		switch {
 		case code == 0:
 			return errors.New("it holds a value that is not a message section")
-		case !mayFollow(previous, code):
+		case !mayFollow(previous, code) || (code < dataSection && seen[code-headerSection]):
 			return fmt.Errorf("its %s section is out of order", sectionNames[code-headerSection])
 		case !holdsItsType(code, value):
 			return fmt.Errorf("its %s section holds the wrong type", sectionNames[code-headerSection])
 		}
-		previous, encoded = code, rest
+		previous, encoded, seen[code-headerSection] = code, rest, true
 	}
 	return nil
 }
@@ -120,7 +121,7 @@ func mayFollow(previous, next uint64) bool {
 	case previous == dataSection || previous == sequenceSection:
 		return next == previous || next == footerSection
 	case previous < dataSection && next < dataSection:
-		return next != previous // some clients write these in an order of their own
+		return true // some clients write these in an order of their own
 	}
 	return next > previous
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/url"
 	"strconv"
@@ -75,6 +76,9 @@ func (c Connection) Reveal() string {
 	}
 	return text
 }
+
+// LogValue logs the connection by its host alone.
+func (c Connection) LogValue() slog.Value { return slog.StringValue(c.Host) }
 
 // Address is the host and port to dial for AMQP.
 func (c Connection) Address() string {

@@ -10,6 +10,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 )
 
@@ -73,6 +74,9 @@ func (Secret) String() string { return "(secret)" }
 // GoString hides the secret from %#v too.
 func (s Secret) GoString() string { return s.String() }
 
+// LogValue hides the secret from a JSON log, which ignores String.
+func (s Secret) LogValue() slog.Value { return slog.StringValue(s.String()) }
+
 // Equal compares in constant time.
 func (s Secret) Equal(other Secret) bool {
 	return subtle.ConstantTimeCompare([]byte(s), []byte(other)) == 1
@@ -86,6 +90,9 @@ type Key struct {
 	Secondary Secret `json:"secondary,omitempty"`
 	Rights    Rights `json:"rights"`
 }
+
+// LogValue logs the key by its name alone.
+func (k Key) LogValue() slog.Value { return slog.StringValue(k.Name) }
 
 // Secrets lists the secrets that are set.
 func (k Key) Secrets() []Secret {
