@@ -14,6 +14,8 @@ type term struct {
 	operand operand
 	// constant is the value of a literal or a parameter.
 	constant *value
+	// slot is set for a term that only names a property.
+	slot *int
 }
 
 func testTerm(t test) term {
@@ -104,11 +106,14 @@ func (p *parser) comparison() term {
 }
 
 func compareTerms(left term, r relation, right term) test {
-	a, b := left.operand, right.operand
-	if c := right.constant; c != nil {
-		return func(e *evaluation) truth { return e.compare(a(e), r, *c) }
+	if left.slot != nil && right.constant != nil { // the usual shape, which need copy no value
+		slot, constant := *left.slot, right.constant
+		return func(e *evaluation) truth { return e.compare(&e.get(slot).value, r, constant) }
 	}
-	return func(e *evaluation) truth { return e.compare(a(e), r, b(e)) }
+	return func(e *evaluation) truth {
+		a, b := left.operand(e), right.operand(e)
+		return e.compare(&a, r, &b)
+	}
 }
 
 func (p *parser) membership(subject operand) test {
@@ -121,7 +126,8 @@ func (p *parser) membership(subject operand) test {
 	return func(e *evaluation) truth {
 		v, result := subject(e), no
 		for _, member := range members {
-			if result = max(result, e.compare(v, equal, member(e))); result == yes {
+			m := member(e)
+			if result = max(result, e.compare(&v, equal, &m)); result == yes {
 				break
 			}
 		}

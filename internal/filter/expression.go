@@ -68,7 +68,7 @@ func (p *parser) primary() term {
 		return p.call()
 	}
 	slot := p.slot(p.property("a value"))
-	return term{operand: func(e *evaluation) value { return e.get(slot).value }}
+	return term{slot: &slot, operand: func(e *evaluation) value { return e.get(slot).value }}
 }
 
 func (p *parser) number(t token) term {

@@ -42,7 +42,7 @@ var relations = map[string]relation{
 	"=": equal, "<>": unequal, "!=": unequal, "<": less, "<=": less | equal, ">": greater, ">=": greater | equal,
 }
 
-func (e *evaluation) compare(a value, r relation, b value) truth {
+func (e *evaluation) compare(a *value, r relation, b *value) truth {
 	var order int
 	switch {
 	case a.kind == null || b.kind == null:
@@ -59,7 +59,7 @@ func (e *evaluation) compare(a value, r relation, b value) truth {
 
 func (r relation) holds(order int) truth { return truthOf(r&(1<<(order+1)) != 0) }
 
-func (e *evaluation) compareMixed(a value, r relation, b value) truth {
+func (e *evaluation) compareMixed(a *value, r relation, b *value) truth {
 	switch {
 	case !a.kind.numeric() || !b.kind.numeric():
 	case a.kind != double && b.kind != double:
@@ -69,11 +69,11 @@ func (e *evaluation) compareMixed(a value, r relation, b value) truth {
 	default:
 		return r.holds(cmp.Compare(a.float(), b.float()))
 	}
-	if parsed, ok := standIn(a, b.kind); ok {
-		return e.compare(parsed, r, b)
+	if parsed, ok := standIn(*a, b.kind); ok {
+		return e.compare(&parsed, r, b)
 	}
-	if parsed, ok := standIn(b, a.kind); ok {
-		return e.compare(a, r, parsed)
+	if parsed, ok := standIn(*b, a.kind); ok {
+		return e.compare(a, r, &parsed)
 	}
 	e.failf("cannot compare %v with %v", a.kind, b.kind)
 	return unknown

@@ -66,7 +66,7 @@ func doubleValue(f float64) value { return value{kind: double, n: int64(math.Flo
 func textValue(s string) value { return value{kind: text, bytes: []byte(s)} }
 
 // float converts a number.
-func (v value) float() float64 {
+func (v *value) float() float64 {
 	switch v.kind {
 	case double:
 		return math.Float64frombits(uint64(v.n))
@@ -78,7 +78,7 @@ func (v value) float() float64 {
 }
 
 // amqp converts the value to a type that [codec.Append] takes.
-func (v value) amqp() any {
+func (v *value) amqp() any {
 	switch {
 	case v.kind == null:
 		return nil
