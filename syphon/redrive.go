@@ -1,0 +1,231 @@
+package syphon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/big"
+	"slices"
+	"time"
+
+	"github.com/Azure/go-amqp"
+
+	"github.com/twinbus/twinbus/internal/entity"
+	"github.com/twinbus/twinbus/internal/intake"
+	"github.com/twinbus/twinbus/internal/stream"
+)
+
+const (
+	// A redrive holds no more parcels than these at once.
+	redriveParcels, redriveBytes = 256, 16 << 20
+	maxReasons                   = 20
+)
+
+var errLocked = errors.New("another receiver has it locked")
+
+// RedriveOptions choose what to send again.
+type RedriveOptions struct {
+	// Destination, if set, leaves the dead letters of all others alone.
+	Destination string `json:"destination,omitempty"`
+	// TrustRevoked delivers even what was parked with a key that had been revoked.
+	TrustRevoked bool `json:"trust_revoked,omitempty"`
+}
+
+// Redriven is the result of a redrive, in parked messages.
+type Redriven struct {
+	Namespace string `json:"namespace"`
+	Delivered int    `json:"delivered"`
+	// Left are still dead-lettered; Reasons counts them by the first few reasons.
+	Left    int            `json:"left"`
+	Reasons map[string]int `json:"reasons,omitempty"`
+}
+
+// redrive is one pass over the dead-letter queues.
+type redrive struct {
+	*Syphon
+	RedriveOptions
+	home, away *connection
+	routes     map[string]*route
+	closed     map[string]error // why a route could not be opened
+	result     Redriven
+}
+
+// Redrive sends the dead letters of the transfer queues home again: of each
+// envelope, only the sends that were refused. They keep their stamps, so it is
+// safe to repeat or interrupt, but they arrive after their successors. It works
+// on connections of its own, whether or not the syphon is running or paused.
+func (s *Syphon) Redrive(ctx context.Context, options RedriveOptions) (Redriven, error) {
+	r := &redrive{Syphon: s, RedriveOptions: options, routes: map[string]*route{}, closed: map[string]error{}}
+	r.result = Redriven{Namespace: s.config.Namespace, Reasons: map[string]int{}}
+	err := s.secondary.withConnection(ctx, func(ctx context.Context, away *connection) error {
+		return s.primary.withConnection(ctx, func(ctx context.Context, home *connection) error {
+			r.home, r.away = home, away
+			for _, queue := range s.transferQueues(away) {
+				if err := r.queue(ctx, deadLetters(queue)); err != nil && !away.lacks(err) {
+					return fmt.Errorf("redrive %s: %w", queue, err)
+				}
+			}
+			return nil
+		})
+	})
+	return r.result, err
+}
+
+func (p *peer) withConnection(ctx context.Context, work func(context.Context, *connection) error) error {
+	c, err := p.connect(ctx)
+	if err != nil {
+		return err
+	}
+	lost := c.serve(ctx, func(ctx context.Context, c *connection) { err = work(ctx, c) })
+	if err != nil && lost != nil {
+		return lost
+	}
+	return err
+}
+
+func (r *redrive) queue(ctx context.Context, address string) error {
+	wanted, largest, err := r.list(ctx, address)
+	if len(wanted) == 0 || err != nil {
+		return err
+	}
+	source, err := intake.Open(ctx, r.away.Conn, address)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	// What stays behind is kept locked until the end, or it would be offered again at once.
+	passed := map[int64]amqp.UUID{}
+	defer func() { _ = source.Abandon(ctx, slices.Collect(maps.Values(passed))) }()
+	source.Grant(max(min(redriveParcels, redriveBytes/max(largest, 1)), 1))
+	for lastNews := time.Now(); len(wanted) > 0; {
+		waiting, cancel := context.WithDeadline(ctx, lastNews.Add(r.away.peer.currentPatience()))
+		batch, err := source.Take(waiting)
+		cancel()
+		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+			r.leave(len(wanted), errLocked)
+			return nil
+		} else if err != nil {
+			return err
+		}
+		before, chosen := len(passed), []*amqp.Message{}
+		for _, m := range batch {
+			sequence := intake.Sequence(m)
+			if passed[sequence] = intake.Token(m); wanted[sequence] {
+				delete(wanted, sequence)
+				chosen = append(chosen, m)
+			}
+		}
+		news := len(passed) > before
+		var delivered []amqp.UUID
+		for _, p := range r.send(ctx, chosen) {
+			delivered = append(delivered, p.token)
+			delete(passed, p.sequence)
+		}
+		if err := source.Complete(ctx, delivered); err != nil {
+			return err
+		}
+		r.result.Delivered += len(delivered)
+		if source.Grant(len(batch)); news {
+			lastNews = time.Now()
+		}
+	}
+	return nil
+}
+
+// list finds the dead letters to redrive, and sends the cancellations among them first.
+func (r *redrive) list(ctx context.Context, address string) (wanted map[int64]bool, largest int, err error) {
+	wanted = map[int64]bool{}
+	err = r.scan(ctx, peeker(r.away, address), 1, func(p *parcel) error {
+		largest = max(largest, p.size)
+		if r.Destination != "" && entity.Fold(r.Destination) != entity.Fold(p.path) {
+			return nil
+		}
+		route, err := r.routeFor(ctx, p)
+		if err == nil {
+			err = route.cancelAhead(p)
+		}
+		if err != nil {
+			r.leave(1, err)
+		} else {
+			wanted[p.sequence] = true
+		}
+		return ctx.Err()
+	})
+	return wanted, largest, err
+}
+
+func (r *redrive) routeFor(ctx context.Context, p *parcel) (*route, error) {
+	if r.TrustRevoked {
+		p.admittedBy = ""
+	}
+	if p.refusal != nil {
+		return nil, p.refusal
+	}
+	if r.routes[p.path] == nil {
+		r.routes[p.path] = r.newRoute(r.home, p.path)
+		r.closed[p.path] = r.routes[p.path].open(ctx)
+	}
+	return r.routes[p.path], r.closed[p.path]
+}
+
+// send returns the parcels that are now wholly home. Each send travels alone,
+// as any may be refused again, but all are on their way at once.
+func (r *redrive) send(ctx context.Context, messages []*amqp.Message) (delivered []*parcel) {
+	var parcels []*parcel
+	var waits []func()
+	for _, m := range messages {
+		p := r.unpack(m)
+		parcels = append(parcels, p)
+		route, err := r.routeFor(ctx, p)
+		if p.refusal = err; err != nil {
+			continue
+		}
+		mask, _ := m.ApplicationProperties[propertyRefused].(string)
+		refused, partly := new(big.Int).SetString(mask, 16)
+		for i := range p.sends {
+			if s := &p.sends[i]; !partly || refused.Bit(i) == 1 {
+				waits = append(waits, r.start(ctx, route, streamOf(p), s))
+			}
+		}
+	}
+	for _, wait := range waits {
+		wait()
+	}
+	for _, p := range parcels {
+		if p.refusal != nil {
+			r.leave(1, p.refusal)
+		} else {
+			delivered = append(delivered, p)
+		}
+	}
+	return delivered
+}
+
+// start sends one send, and returns a function that waits for its answer and notes it.
+func (r *redrive) start(ctx context.Context, route *route, id stream.ID, s *send) (wait func()) {
+	answer := make(chan error, 1)
+	wanted, err := route.adapt(ctx, s)
+	if wanted {
+		if delay := r.reserve(len(s.Messages)); delay > 0 {
+			sleep(ctx, delay)
+		}
+		route.link.Send(alone(id, s), provenance(s), func(err error) { answer <- err })
+	} else {
+		answer <- err
+	}
+	return func() {
+		if err := route.await(answer); err != nil {
+			s.Value.refuse(err)
+		} else if wanted {
+			route.destination.delivered(len(s.Messages))
+		}
+	}
+}
+
+func (r *redrive) leave(parcels int, reason error) {
+	r.result.Left += parcels
+	if text := reason.Error(); len(r.result.Reasons) < maxReasons || r.result.Reasons[text] > 0 {
+		r.result.Reasons[text] += parcels
+	}
+}
