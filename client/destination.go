@@ -130,7 +130,7 @@ func (d *destination) step(spent failover.Effects, last bool) failover.Effects {
 	// Events first, so that a caller whose send has returned finds them counted.
 	for _, event := range effects.Events {
 		d.counts.events[event.Kind].Add(1)
-		d.client.events.publish(Event{Time: time.Now(), Path: d.path, Kind: event.Kind, Cause: event.Cause})
+		d.client.events.publish(Event{Time: time.Now(), Path: d.path, Kind: event.Kind, Cause: named(event.Cause)})
 	}
 	d.complete(effects.Finished)
 	return effects

@@ -9,6 +9,7 @@ import (
 
 	"github.com/twinbus/twinbus/internal/failover"
 	"github.com/twinbus/twinbus/internal/fault"
+	"github.com/twinbus/twinbus/internal/stream"
 )
 
 // ErrOutcomeUnknown marks a failed send that may be enqueued all the same,
@@ -85,13 +86,24 @@ type Error struct {
 	meaning meaning
 }
 
-func newError(path string, err error) *Error {
+func newError(path string, err error) *Error { return &Error{path, err, meaningOf(err)} }
+
+func meaningOf(err error) meaning {
 	for _, m := range meanings {
 		if errors.Is(err, m.cause) {
-			return &Error{path, err, m}
+			return m
 		}
 	}
-	return &Error{path, err, otherTrouble}
+	return otherTrouble
+}
+
+// named lets callers test a broker's refusal against this package's variables,
+// where it is the cause of an [Event] or a [State].
+func named(cause error) error {
+	if !stream.IsVerdict(cause) {
+		return cause
+	}
+	return fmt.Errorf("%w: %w", meaningOf(cause).sentinel, cause)
 }
 
 func (e *Error) Error() string { return fmt.Sprintf("send to %q: %v", e.Path, e.err) }

@@ -48,7 +48,7 @@ func schedule[M any](ctx context.Context, s *Sender, messages []M, convert func(
 	}
 	handles, encoded := make([]int64, len(messages)), make([][]byte, len(messages))
 	for i := range messages {
-		handles[i] = -1 - rand.Int64() //nolint:gosec // a name, not a secret
+		handles[i] = -1 - rand.Int64()
 		m := convert(messages[i])
 		if m != nil {
 			m.Annotations[message.AnnotationScheduledAt], m.Annotations[stream.AnnotationHandle] = at.UTC(), handles[i]
@@ -73,12 +73,22 @@ func schedule[M any](ctx context.Context, s *Sender, messages []M, convert func(
 	} else if parked {
 		return handles, nil
 	}
+	return d.resolve(ctx, handles), nil
+}
+
+// resolve turns handles into sequence numbers, if the primary answers in time.
+func (d *destination) resolve(ctx context.Context, handles []int64) []int64 {
 	ctx, cancel := context.WithTimeout(ctx, resolveTimeout)
 	defer cancel()
-	if numbers, err := d.request(ctx, stream.OpResolveHandles, map[string]any{sequenceNumbers: handles}); err == nil && len(numbers) == len(handles) {
-		return numbers, nil
+	// A list, because go-amqp cuts an array of negative numbers to one byte each.
+	list := make([]any, len(handles))
+	for i, handle := range handles {
+		list[i] = handle
 	}
-	return handles, nil
+	if numbers, err := d.request(ctx, stream.OpResolveHandles, map[string]any{sequenceNumbers: list}); err == nil && len(numbers) == len(handles) {
+		return numbers
+	}
+	return handles
 }
 
 // CancelScheduledMessages cancels by sequence number or handle. It is a send

@@ -88,6 +88,8 @@ type LinkState struct {
 	Err error
 }
 
+func linkState(s failover.LinkStatus) LinkState { return LinkState{s.Up, s.Stampless, named(s.Err)} }
+
 // State reports where sends are going, and whether the standby path works.
 func (c *Client) State() State {
 	destinations, forced := c.snapshot()
@@ -96,8 +98,8 @@ func (c *Client) State() State {
 		status := d.status()
 		state.Destinations = append(state.Destinations, DestinationState{
 			Path: d.path, Route: status.Route, Pending: status.Pending,
-			Primary: LinkState(status.Links[failover.Primary]), Secondary: LinkState(status.Links[failover.Secondary]),
-			Standby: status.Standby, StandbyErr: status.StandbyErr, StandbyProved: status.StandbyAt,
+			Primary: linkState(status.Links[failover.Primary]), Secondary: linkState(status.Links[failover.Secondary]),
+			Standby: status.Standby, StandbyErr: named(status.StandbyErr), StandbyProved: status.StandbyAt,
 		})
 	}
 	return state

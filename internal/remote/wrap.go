@@ -49,7 +49,7 @@ func wrapUnstamped(stamps *stream.Stamps, messages [][]byte) (*amqp.Message, err
 		}, nil
 	}
 	if len(messages) == 0 {
-		return nil, nil //nolint:nilnil // accepted without asking
+		return nil, nil // accepted without asking
 	}
 	first := message.View(messages[0])
 	if first.HasContentType(stream.ContentCancel) {
