@@ -181,3 +181,46 @@ func (m *Map[K, V]) from(p, i int) iter.Seq2[K, *V] {
 		}
 	}
 }
+
+// DeleteFunc removes the entries whose values doomed picks.
+func (m *Map[K, V]) DeleteFunc(doomed func(*V) bool) {
+	var keys []K
+	for key, value := range m.All() {
+		if doomed(value) {
+			keys = append(keys, key)
+		}
+	}
+	for _, key := range keys {
+		m.Delete(key)
+	}
+}
+
+// Values yields a copy of each value, in order.
+func (m *Map[K, V]) Values() iter.Seq[V] {
+	return func(yield func(V) bool) {
+		for _, value := range m.All() {
+			if !yield(*value) {
+				return
+			}
+		}
+	}
+}
+
+// Value returns a copy of key's value, or the zero value.
+func (m *Map[K, V]) Value(key K) (value V) {
+	if found := m.Get(key); found != nil {
+		return *found
+	}
+	return value
+}
+
+// Page returns up to top values, after the first skip.
+func (m *Map[K, V]) Page(skip, top int) (values []V) {
+	for _, value := range m.Skip(skip) {
+		if len(values) >= top {
+			break
+		}
+		values = append(values, *value)
+	}
+	return values
+}
