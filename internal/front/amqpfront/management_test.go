@@ -1,0 +1,160 @@
+package amqpfront_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twinbus/twinbus/internal/amqp"
+	"github.com/twinbus/twinbus/internal/amqp/codec"
+	"github.com/twinbus/twinbus/internal/entity"
+	"github.com/twinbus/twinbus/internal/fault"
+	"github.com/twinbus/twinbus/internal/message"
+	"github.com/twinbus/twinbus/internal/namespace"
+	"github.com/twinbus/twinbus/internal/stream"
+)
+
+func entries(a answer, key string) (maps []codec.Map) {
+	list, _ := a.body.Get(key).([]any)
+	for _, entry := range list {
+		maps = append(maps, entry.(codec.Map))
+	}
+	return maps
+}
+
+func TestManagement(t *testing.T) {
+	scenario(t, "rules", func(b *broker) {
+		b.create(entity.Topic, "t", nil)
+		r := b.subscribe("s", nil)
+		m := b.raw(amqp.Plain("listen", "listen"+secretSuffix)).node("t/Subscriptions/s/$management")
+		add := func(name string, description ...any) any {
+			return m.call("add-rule", "rule-name", name, "rule-description", pairs(description...)).status
+		}
+		b.equal("statuses", []any{
+			m.call("remove-rule", "rule-name", "$Default").status,
+			add("a", "sql-filter", pairs("expression", "total IS NULL"), "sql-rule-action", pairs("expression", "SET seen = 1")),
+			add("b", "sql-filter", nil, "correlation-filter", pairs("label", "paid", "to", nil, "properties", pairs("n", int32(1)))),
+			add("c", "sql-filter", pairs("expression", "1=0"), "sql-rule-action", pairs("expression", nil)),
+			add("c", "sql-filter", pairs("expression", "1=1")),
+			add("d", "sql-filter", pairs("expression", "total >")),
+			add("e"),
+			m.call("remove-rule", "rule-name", "f").status,
+		}, "[200 200 200 200 409 400 400 404]")
+		var listed []string
+		for _, entry := range entries(m.call("enumerate-rules", "skip", int32(0), "top", int32(1<<31-1)), "rules") {
+			rule := entry.Get("rule-description").(codec.Described)
+			fields := rule.Value.([]any)
+			selects, acts := fields[0].(codec.Described), fields[1].(codec.Described)
+			listed = append(listed, fmt.Sprintf("%x %s %x%v %x%v", rule.Descriptor, fields[2], selects.Descriptor, selects.Value, acts.Descriptor, acts.Value))
+		}
+		b.equal("rules", strings.Join(listed, "\n"), `13700000004 a 1370000006[total IS NULL 20] 13700000006[SET seen = 1 20]
+13700000004 b 1370000009[<nil> <nil> <nil> <nil> paid <nil> <nil> <nil> [{n 1}]] 13700000005[]
+13700000004 c 1370000008[] 13700000005[]`)
+		b.send(b.sender("t"), "m")
+		b.equal("properties", b.expect(r, "m")[0].ApplicationProperties, "map[RuleName:a seen:1]")
+	})
+	scenario(t, "peek without bodies, and delete in bulk", func(b *broker) {
+		s, m := b.queue(), b.root().node("q/$management")
+		b.send(s, "a", "b", "c")
+		cutoff := time.Now().Add(time.Second)
+		time.Sleep(2 * time.Second)
+		b.send(s, "newer")
+		peeked := entries(m.call("peek-message", "from-sequence-number", int64(1), "message-count", int32(1), "omit-message-body", true), "messages")
+		bare := must(message.Parse(peeked[0].Get("message").([]byte)))
+		b.equal("body", bare.Data(), "[[]]")
+		for _, want := range []int{2, 1, 0} {
+			b.equal("deleted", m.call("batch-delete-messages", "message-count", int32(2), "enqueued-time-utc", cutoff).body.Get("message-count"), want)
+		}
+		b.expect(b.receiver("q"), "newer")
+	})
+	scenario(t, "a deferred message has its lock token in the map too", func(b *broker) {
+		b.send(b.queue(), "a")
+		r, m := b.receiver("q"), b.root().node("q/$management")
+		b.ok(r.DeferMessage(b.ctx, b.expect(r, "a")[0], nil))
+		found := entries(m.call("receive-by-sequence-number", "sequence-numbers", []any{int32(1)}, "receiver-settle-mode", uint8(1)), "messages")
+		b.equal("status", m.call("update-disposition", "lock-tokens", codec.Array{found[0].Get("lock-token")}, "disposition-status", "completed").status, 200)
+		b.holds("q", 0)
+	})
+	scenario(t, "bad requests", func(b *broker) {
+		b.queue()
+		c := b.root()
+		m := c.node("q/$management")
+		for _, operation := range []string{
+			"renew-lock", "peek-message", "schedule-message", "cancel-scheduled-message", "receive-by-sequence-number",
+			"update-disposition", "batch-delete-messages", "renew-session-lock", "get-session-state", "set-session-state",
+			"get-message-sessions", "add-rule", "remove-rule", "enumerate-rules", stream.OpResolveHandles, stream.OpSyncCatalog,
+		} {
+			b.equal(operation+" with no arguments", m.call(operation).status, 400)
+		}
+		b.equal("an unknown operation", m.call("make-coffee").status, 501)
+		b.equal("a negative count", m.call("peek-message", "from-sequence-number", int64(1), "message-count", int32(-1)).status, 400)
+		b.equal("tokens of the wrong type", m.call("renew-lock", "lock-tokens", codec.Array{"x"}).status, 400)
+		b.equal("a message that is not one", m.call("schedule-message", "messages", []any{pairs("message", []byte("?"))}).status, 400)
+		b.refused(m.requests.send(0, []byte("?")), fault.NotAllowed)
+		b.refused(c.sender("other/$management").send(0, message.ValueBody(nil)), fault.NotAllowed) // no link to answer on
+	})
+	scenario(t, "requests whose answers are never collected are bounded", func(b *broker) {
+		b.queue()
+		c := b.root()
+		m := c.node("q/$management")
+		var err error
+		for sent := 0; err == nil && sent < 10_000; sent++ {
+			err = m.requests.send(0, message.ValueBody(nil))
+		}
+		b.refused(err, fault.Busy)
+		b.ok(c.sender("q").send(0, encode("a")))
+	})
+}
+
+func TestPairedSends(t *testing.T) {
+	scenario(t, "a sender that asks is told that stamps are kept", func(b *broker) {
+		b.queue()
+		c := b.anonymous("ANONYMOUS")
+		b.equal("namespace", c.node("$cbs").putToken("q", time.Hour).properties.Get(stream.TokenNamespace).Decode(), "shop")
+		b.equal("unasked", c.sender("q").Peer().Properties.Get(stream.LinkStamps), nil)
+		s := c.sender("q", codec.Pair{Key: codec.Symbol(stream.LinkStamps), Value: true})
+		answer := s.Peer()
+		b.equal("answer", []any{answer.Properties.Get(stream.LinkStamps), answer.Properties.Get(stream.LinkMaxSend), answer.MaxMessageSize > 256<<10},
+			"[true 262144 true]")
+		id := stream.NewID()
+		send := func(number, after uint64) error {
+			stamps := stream.Stamps{Stream: id, After: after, Sends: []stream.Send{{Number: number, Messages: 1}}}
+			envelope := message.Message{Application: items(stream.PropertyStamps, stamps.Append(nil)), Body: message.DataBody(encode("a"))}
+			return s.send(message.BatchFormat, envelope.Append(nil))
+		}
+		b.refused(send(2, 1), fault.OutOfTurn)
+		b.ok(send(1, 0))
+		b.ok(send(1, 0))
+		b.holds("q", 1)
+	})
+	scenario(t, "a handle resolves to its sequence number", func(b *broker) {
+		b.queue()
+		c := b.root()
+		scheduled := message.Message{Body: encode("a"), Annotations: items(
+			codec.Symbol(message.AnnotationScheduledAt), time.Now().Add(time.Hour), codec.Symbol(stream.AnnotationHandle), int64(-7))}
+		b.ok(c.sender("q").send(0, scheduled.Append(nil)))
+		resolved := c.node("q/$management").call(stream.OpResolveHandles, "sequence-numbers", codec.Array{int64(-7), int64(-8)})
+		b.equal("numbers", resolved.body.Get("sequence-numbers"), "[1 -8]")
+	})
+	scenario(t, "a long poll for the catalog holds up neither other links nor a shutdown", func(b *broker) {
+		b.queue()
+		c := b.root()
+		m := c.node("$management")
+		catalog, _ := m.call(stream.OpSyncCatalog, "partner", "standby", "version", "").body.Get("catalog").([]byte)
+		version := must(namespace.ParseCatalog(catalog)).Version
+		poll := func() {
+			m.ask([]any{"operation", stream.OpSyncCatalog, "com.microsoft:server-timeout", uint32(9000)}, pairs("partner", "standby", "version", version))
+		}
+		start := time.Now()
+		poll()
+		b.ok(c.sender("q").send(0, encode("a")))
+		b.equal("peek", c.node("q/$management").call("peek-message", "from-sequence-number", int64(1), "message-count", int32(1)).status, 200)
+		b.equal("time for the others", time.Since(start), "0s")
+		b.equal("poll", []any{m.answer().status, time.Since(start)}, "[204 9s]")
+		m.replies.Grant(1, false)
+		poll()
+		b.front.Shutdown(b.ctx)
+		b.equal("time with the shutdown", time.Since(start), "9s")
+	})
+}
