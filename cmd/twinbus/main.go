@@ -39,7 +39,14 @@ func rootCommand() *cobra.Command {
 		return fmt.Errorf("%w; see %q", err, cmd.CommandPath()+" --help")
 	})
 	root.AddCommand(
-	// commands
+		serveCommand(),
+		connectionStringCommand(),
+		sendCommand(),
+		receiveCommand(),
+		demoCommand(),
+		drillCommand(),
+		keeperCommand(),
+		syphonCommand(),
 	)
 	return root
 }
