@@ -135,12 +135,11 @@ func (d *drill) sendThroughFaults(ctx context.Context) error {
 }
 
 func (d *drill) play(ctx context.Context, f Fault) error {
-	began := d.now()
+	ended := d.journal.faultBegan(d.now(), f)
 	end, err := d.stage.begin(ctx, f)
 	if err != nil {
 		return fmt.Errorf("begin the fault in which %v: %w", f, err)
 	}
-	ended := d.journal.faultBegan(began, f)
 	sleep(ctx, f.For)
 	if err := end(ctx); err != nil {
 		return fmt.Errorf("end the fault in which %v: %w", f, err)

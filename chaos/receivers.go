@@ -21,6 +21,8 @@ const (
 	// prefetchBytes is shared between the receivers.
 	prefetchBytes, mostPrefetched = 64 << 20, 1000
 	receiverRetry                 = 50 * time.Millisecond
+	// gather lets a few messages share a completion, which leaves the machine to what is being measured.
+	gather = 50 * time.Millisecond
 )
 
 // receive runs a peek-lock receiver for each session until ctx ends, on one
@@ -85,5 +87,6 @@ func (d *drill) consume(ctx context.Context, r *intake.Receiver) {
 		for _, delivery := range deliveries {
 			d.ledger.Complete(delivery)
 		}
+		sleep(ctx, gather)
 	}
 }

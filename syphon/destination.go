@@ -42,7 +42,7 @@ type destination struct {
 	dead     int64
 	warnedAt time.Time
 	backlog  backlog
-	pace     float64 // by which the backlog shrinks, in parcels a second
+	pace     float64 // by which the backlog shrinks, in messages a second
 }
 
 func (ds *destinations) get(path string) *destination {
@@ -84,9 +84,9 @@ func (ds *destinations) record(now time.Time, found map[string]backlog, err erro
 func (d *destination) observe(now time.Time, elapsed time.Duration, b backlog) time.Duration {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	latest := float64(d.backlog.parcels-b.parcels) / elapsed.Seconds()
+	latest := float64(d.backlog.messages-b.messages) / elapsed.Seconds()
 	switch {
-	case b.parcels == 0:
+	case b.oldest.IsZero():
 		d.pace, d.problem = 0, nil
 	case d.pace <= 0: // how fast it grew says nothing of how fast it will drain
 		d.pace = latest
@@ -134,12 +134,12 @@ func (d *destination) delivered(messages int) {
 	}
 }
 
-// deadLettered counts parcels, and reports whether they are worth logging.
-func (d *destination) deadLettered(parcels int) (news bool) {
+// deadLettered counts messages, and reports whether they are worth logging.
+func (d *destination) deadLettered(messages int) (news bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.usedAt = time.Now()
-	d.dead += int64(parcels)
+	d.dead += int64(messages)
 	return d.mayWarn()
 }
 
@@ -165,15 +165,15 @@ func (d *destination) describe() Destination {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	out := Destination{
-		Path: d.path, Depth: d.backlog.parcels, Bytes: d.backlog.bytes, DeadLetters: d.backlog.dead,
+		Path: d.path, Depth: d.backlog.messages, Bytes: d.backlog.bytes, DeadLetters: d.backlog.dead,
 		Delivered: d.sent, DeadLettered: d.dead, Problem: text(d.problem),
+	}
+	if !d.backlog.oldest.IsZero() {
+		out.OldestSeconds = max(time.Since(d.backlog.oldest), 0).Seconds()
 	}
 	if out.Depth == 0 {
 		out.DrainSeconds = new(0.0)
-		return out
-	}
-	out.OldestSeconds = max(time.Since(d.backlog.oldest), 0).Seconds()
-	if seconds := float64(out.Depth) / d.pace; d.pace > 0 && seconds < (30*24*time.Hour).Seconds() {
+	} else if seconds := float64(out.Depth) / d.pace; d.pace > 0 && seconds < (30*24*time.Hour).Seconds() {
 		out.DrainSeconds = &seconds
 	}
 	return out

@@ -59,8 +59,8 @@ type haul struct {
 	closes   bool // the stream's last parcel has come
 	doubtful bool // some send may have been attempted twice
 
-	answered []*parcel  // and waiting to be settled
-	settling []*parcel  // by a helper, which reports to settled
+	answered []*parcel // and waiting to be settled
+	settling []*parcel // by a helper, which reports to settled
 	settled  chan error
 
 	granted, received, finished int // parcels

@@ -1,6 +1,7 @@
 package syphon
 
 import (
+	"cmp"
 	"errors"
 	"math/big"
 	"strings"
@@ -21,26 +22,27 @@ const propertyRefused = "x-twinbus-refused"
 
 // The syphon's own reasons for dead-lettering. The primary's are its conditions.
 const (
-	reasonMalformed fault.Condition = "twinbus:malformed"
-	reasonNotListed fault.Condition = "twinbus:not-on-allow-list"
-	reasonExpired   fault.Condition = "twinbus:expired"
+	errMalformed fault.Condition = "twinbus:malformed"
+	errNotListed fault.Condition = "twinbus:not-on-allow-list"
+	errExpired   fault.Condition = "twinbus:expired"
 )
 
 // parcel is one message of a transfer queue: an envelope of sends, as it was parked.
 type parcel struct {
-	token      amqp.UUID
-	sequence   int64
-	path       string
-	admittedBy string
-	parkedAt   time.Time
-	size       int
+	token          amqp.UUID
+	sequence       int64
+	path           string
+	admittedBy     string
+	parkedAt       time.Time
+	messages, size int
 	// stamps have a zero Stream, and one send, if the parcel came with none.
 	stamps *stream.Stamps
 	sends  []send
 
 	unanswered int
-	refused    big.Int
-	refusal    error // the first
+	refused    big.Int // see propertyRefused
+	refusal    error   // the first
+	mask       string  // propertyRefused as it came, which only a redrive heeds
 }
 
 // send is a window's item. Its Value leads back to its parcel.
@@ -53,16 +55,17 @@ type origin struct {
 
 // unpack reads a parked message. One that cannot go anywhere comes back with a refusal and no sends.
 func (s *Syphon) unpack(m *amqp.Message) *parcel {
-	p := &parcel{token: intake.Token(m), sequence: intake.Sequence(m), parkedAt: intake.EnqueuedAt(m)}
+	p := &parcel{token: intake.Token(m), sequence: intake.Sequence(m), parkedAt: intake.EnqueuedAt(m), messages: len(m.Data)}
 	p.admittedBy, _ = m.ApplicationProperties[stream.PropertyAdmittedBy].(string)
 	for _, data := range m.Data {
 		p.size += len(data)
 	}
+	p.mask, _ = m.ApplicationProperties[propertyRefused].(string)
 	if p.refusal = s.readAddress(p, m); p.refusal != nil {
 		return p
 	}
 	if err := p.readStamps(m); err != nil {
-		p.refusal = reasonMalformed.Errorf("the parked message is not an envelope: %v", err)
+		p.refusal = errMalformed.Errorf("the parked message is not an envelope: %v", err)
 		return p
 	}
 	p.sends = make([]send, len(p.stamps.Sends))
@@ -80,10 +83,10 @@ func (s *Syphon) readAddress(p *parcel, m *amqp.Message) error {
 	// The primary reads the path again, and must find what the allow-list saw.
 	_, _, transferQueue := entity.SplitTransfer(path)
 	if path == "" || entity.PathOf(path) != path || strings.Contains(path, "$") || transferQueue {
-		return reasonMalformed.Errorf("%s must name a queue or topic, not %.260q", stream.PropertyPath, text)
+		return errMalformed.Errorf("%s must name a queue or topic, not %.260q", stream.PropertyPath, text)
 	}
 	if !s.config.allows(path) {
-		return reasonNotListed.Errorf("%.260q is not on the syphon's allow-list", path)
+		return errNotListed.Errorf("%.260q is not on the syphon's allow-list", path)
 	}
 	p.path = path
 	return nil
@@ -115,13 +118,21 @@ func (o origin) refuse(verdict error) {
 	}
 }
 
+// refusedMessages counts those of the refused sends or, if none is marked, of the whole parcel.
+func (p *parcel) refusedMessages() (n int) {
+	for i := range p.sends {
+		n += int(p.refused.Bit(i)) * p.stamps.Sends[i].Messages
+	}
+	return cmp.Or(n, p.messages, 1)
+}
+
 // isFinal reports whether err refuses a send for good. A full or disabled
 // destination may recover, and so may the syphon's own rights.
 func isFinal(err error) bool {
 	switch fault.Of(err) {
 	case fault.QuotaExceeded, fault.Disabled, fault.Unauthorized, fault.StaleCatalog:
 		return false
-	case reasonExpired:
+	case errExpired:
 		return true
 	default:
 		return stream.IsVerdict(err)

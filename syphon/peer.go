@@ -18,6 +18,9 @@ import (
 const (
 	// longestRedial is short, because a backlog waits on it.
 	longestRedial = 500 * time.Millisecond
+	// startGrace passes before a first failure is logged: a new secondary knows
+	// the primary's key only once it has copied the catalog.
+	startGrace = 2 * time.Second
 	// stopGrace is how long a stopping syphon waits for the answers it is owed.
 	stopGrace = 2 * time.Second
 
@@ -39,6 +42,7 @@ type peer struct {
 
 	doublings atomic.Int32
 	trouble   atomic.Pointer[error] // points to nil while connected
+	logged    fault.Condition
 }
 
 // connection is an open, authorized connection to a peer.
@@ -67,11 +71,11 @@ func newBackoff(longest time.Duration) *backoff.ExponentialBackOff {
 // context that work gets ends with either.
 func (p *peer) stayConnected(ctx context.Context, work func(context.Context, *connection)) error {
 	defer p.trouble.Store(&errNotConnected)
-	for redial := newBackoff(longestRedial); ; {
+	for redial, started := newBackoff(longestRedial), time.Now(); ; {
 		began := time.Now()
 		c, err := p.connect(ctx)
 		if err == nil {
-			p.report(nil)
+			p.report(nil, true)
 			err = c.serve(ctx, work)
 			if time.Since(began) > longestRedial {
 				redial.Reset()
@@ -81,7 +85,7 @@ func (p *peer) stayConnected(ctx context.Context, work func(context.Context, *co
 			return err
 		}
 		if ctx.Err() == nil {
-			p.report(err)
+			p.report(err, c != nil || time.Since(started) > startGrace)
 		}
 		if !sleep(ctx, redial.NextBackOff()) {
 			return nil
@@ -89,12 +93,16 @@ func (p *peer) stayConnected(ctx context.Context, work func(context.Context, *co
 	}
 }
 
-// report logs a change, so that a long outage is not a line for every attempt.
-func (p *peer) report(err error) {
-	switch before := *p.trouble.Swap(&err); {
+// report notes the peer's state. It logs only changes, so that a long outage
+// is not a line for every attempt.
+func (p *peer) report(err error, worthLogging bool) {
+	p.trouble.Store(&err)
+	switch {
 	case err == nil:
+		p.logged = ""
 		p.logger.Info("connected to the " + p.role)
-	case before == nil || errors.Is(before, errNotConnected) || fault.Of(before) != fault.Of(err):
+	case worthLogging && p.logged != fault.Of(err):
+		p.logged = fault.Of(err)
 		p.logger.Warn("cannot use the "+p.role+"; still trying", "error", err)
 	}
 }

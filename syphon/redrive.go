@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math/big"
 	"slices"
 	"time"
 
@@ -32,7 +31,7 @@ type RedriveOptions struct {
 	TrustRevoked bool `json:"trust_revoked,omitempty"`
 }
 
-// Redriven is the result of a redrive, in parked messages.
+// Redriven is the result of a redrive, in messages.
 type Redriven struct {
 	Namespace string `json:"namespace"`
 	Delivered int    `json:"delivered"`
@@ -96,14 +95,16 @@ func (r *redrive) queue(ctx context.Context, address string) error {
 	defer source.Close()
 	// What stays behind is kept locked until the end, or it would be offered again at once.
 	passed := map[int64]amqp.UUID{}
-	defer func() { _ = source.Abandon(ctx, slices.Collect(maps.Values(passed))) }()
+	defer func() { _ = source.GiveBack(ctx, slices.Collect(maps.Values(passed))) }()
 	source.Grant(max(min(redriveParcels, redriveBytes/max(largest, 1)), 1))
 	for lastNews := time.Now(); len(wanted) > 0; {
 		waiting, cancel := context.WithDeadline(ctx, lastNews.Add(r.away.peer.currentPatience()))
 		batch, err := source.Take(waiting)
 		cancel()
 		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
-			r.leave(len(wanted), errLocked)
+			for _, messages := range wanted {
+				r.leave(messages, errLocked)
+			}
 			return nil
 		} else if err != nil {
 			return err
@@ -111,7 +112,7 @@ func (r *redrive) queue(ctx context.Context, address string) error {
 		before, chosen := len(passed), []*amqp.Message{}
 		for _, m := range batch {
 			sequence := intake.Sequence(m)
-			if passed[sequence] = intake.Token(m); wanted[sequence] {
+			if passed[sequence] = intake.Token(m); wanted[sequence] > 0 {
 				delete(wanted, sequence)
 				chosen = append(chosen, m)
 			}
@@ -121,11 +122,11 @@ func (r *redrive) queue(ctx context.Context, address string) error {
 		for _, p := range r.send(ctx, chosen) {
 			delivered = append(delivered, p.token)
 			delete(passed, p.sequence)
+			r.result.Delivered += p.refusedMessages()
 		}
 		if err := source.Complete(ctx, delivered); err != nil {
 			return err
 		}
-		r.result.Delivered += len(delivered)
 		if source.Grant(len(batch)); news {
 			lastNews = time.Now()
 		}
@@ -133,9 +134,10 @@ func (r *redrive) queue(ctx context.Context, address string) error {
 	return nil
 }
 
-// list finds the dead letters to redrive, and sends the cancellations among them first.
-func (r *redrive) list(ctx context.Context, address string) (wanted map[int64]bool, largest int, err error) {
-	wanted = map[int64]bool{}
+// list counts the messages to redrive in each dead letter, by its sequence number, and
+// sends the cancellations among them first.
+func (r *redrive) list(ctx context.Context, address string) (wanted map[int64]int, largest int, err error) {
+	wanted = map[int64]int{}
 	err = r.scan(ctx, peeker(r.away, address), 1, func(p *parcel) error {
 		largest = max(largest, p.size)
 		if r.Destination != "" && entity.Fold(r.Destination) != entity.Fold(p.path) {
@@ -146,16 +148,20 @@ func (r *redrive) list(ctx context.Context, address string) (wanted map[int64]bo
 			err = route.cancelAhead(p)
 		}
 		if err != nil {
-			r.leave(1, err)
+			r.leave(p.refusedMessages(), err)
 		} else {
-			wanted[p.sequence] = true
+			wanted[p.sequence] = p.refusedMessages()
 		}
 		return ctx.Err()
 	})
 	return wanted, largest, err
 }
 
+// routeFor readies a dead letter to be sent again.
 func (r *redrive) routeFor(ctx context.Context, p *parcel) (*route, error) {
+	if _, marked := p.refused.SetString(p.mask, 16); !marked {
+		p.refused.SetInt64(-1) // every bit
+	}
 	if r.TrustRevoked {
 		p.admittedBy = ""
 	}
@@ -181,11 +187,9 @@ func (r *redrive) send(ctx context.Context, messages []*amqp.Message) (delivered
 		if p.refusal = err; err != nil {
 			continue
 		}
-		mask, _ := m.ApplicationProperties[propertyRefused].(string)
-		refused, partly := new(big.Int).SetString(mask, 16)
 		for i := range p.sends {
-			if s := &p.sends[i]; !partly || refused.Bit(i) == 1 {
-				waits = append(waits, r.start(ctx, route, streamOf(p), s))
+			if p.refused.Bit(i) == 1 {
+				waits = append(waits, r.start(ctx, route, streamOf(p), &p.sends[i]))
 			}
 		}
 	}
@@ -194,7 +198,7 @@ func (r *redrive) send(ctx context.Context, messages []*amqp.Message) (delivered
 	}
 	for _, p := range parcels {
 		if p.refusal != nil {
-			r.leave(1, p.refusal)
+			r.leave(p.refusedMessages(), p.refusal)
 		} else {
 			delivered = append(delivered, p)
 		}
@@ -223,9 +227,9 @@ func (r *redrive) start(ctx context.Context, route *route, id stream.ID, s *send
 	}
 }
 
-func (r *redrive) leave(parcels int, reason error) {
-	r.result.Left += parcels
+func (r *redrive) leave(messages int, reason error) {
+	r.result.Left += messages
 	if text := reason.Error(); len(r.result.Reasons) < maxReasons || r.result.Reasons[text] > 0 {
-		r.result.Reasons[text] += parcels
+		r.result.Reasons[text] += messages
 	}
 }

@@ -109,7 +109,7 @@ func (r *route) adapt(ctx context.Context, s *send) (wanted bool, err error) {
 		kept = append(kept, encoded)
 	}
 	if expired > 0 && expired == len(kept) {
-		return false, reasonExpired.Errorf("its time to live ran out while it was parked")
+		return false, errExpired.Errorf("its time to live ran out while it was parked")
 	}
 	s.Messages = kept
 	return len(kept) > 0, nil

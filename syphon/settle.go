@@ -37,7 +37,7 @@ func (h *haul) settle(lot []*parcel) error {
 	ctx, cancel := context.WithTimeout(context.Background(), h.away.stallLimit())
 	defer cancel()
 	type grounds struct{ path, reason, description, sends string }
-	delivered, refused := make([]amqp.UUID, 0, len(lot)), map[grounds][]amqp.UUID{}
+	delivered, refused, messages := make([]amqp.UUID, 0, len(lot)), map[grounds][]amqp.UUID{}, map[grounds]int{}
 	for _, p := range lot {
 		if p.refusal == nil {
 			delivered = append(delivered, p.token)
@@ -48,12 +48,13 @@ func (h *haul) settle(lot []*parcel) error {
 			g.sends = p.refused.Text(16)
 		}
 		refused[g] = append(refused[g], p.token)
+		messages[g] += p.refusedMessages()
 	}
 	for g, tokens := range refused {
 		if err := h.source.DeadLetter(ctx, tokens, g.reason, g.description, map[string]any{propertyRefused: g.sends}); err != nil {
 			return err
 		}
-		if h.destinations.get(g.path).deadLettered(len(tokens)) {
+		if h.destinations.get(g.path).deadLettered(messages[g]) {
 			h.logger.Error("dead-lettering parked messages; mend the cause, then redrive them", "destination", g.path, "reason", g.description)
 		}
 	}

@@ -23,8 +23,7 @@ type Status struct {
 	Destinations []Destination `json:"destinations"`
 }
 
-// Destination is one queue or topic. A parked message is an envelope, which
-// holds one or more of the application's messages.
+// Destination is one queue or topic. Its counts are of the application's messages.
 type Destination struct {
 	// Path is empty for parked messages that name no destination that is allowed.
 	Path string `json:"path"`
@@ -35,13 +34,13 @@ type Destination struct {
 	// DrainSeconds is the time to drain at the recent pace, or nil if the
 	// backlog is not shrinking.
 	DrainSeconds *float64 `json:"drain_seconds"`
-	// DeadLetters is the parked messages that wait to be redriven.
+	// DeadLetters is the messages in the envelopes that wait to be redriven,
+	// including any that shared one with a refused send and did get home.
 	DeadLetters int64 `json:"dead_letters"`
 	// Problem says why the destination is taking no messages.
 	Problem string `json:"problem,omitempty"`
 
-	// Delivered counts the application's messages that this syphon has sent
-	// home, and DeadLettered the parked messages that it has dead-lettered.
+	// Delivered and DeadLettered count what this syphon has done since it began.
 	Delivered    int64 `json:"delivered"`
 	DeadLettered int64 `json:"dead_lettered"`
 }
@@ -86,7 +85,8 @@ func (s *Syphon) Metrics() prometheus.Collector {
 	delivered := describe("delivered_total", "Messages that this syphon has sent home.", "destination")
 	deadLettered := describe("dead_lettered_total", "Parked messages that this syphon has dead-lettered.", "destination")
 
-	return prometheus.CollectorFunc(func(out chan<- prometheus.Metric) {
+	descriptions := []*prometheus.Desc{paused, connected, depth, bytes, oldest, drain, stuck, deadLetters, delivered, deadLettered}
+	return collector{descriptions, func(out chan<- prometheus.Metric) {
 		gauge := func(d *prometheus.Desc, value float64, labels ...string) {
 			out <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, value, labels...)
 		}
@@ -109,5 +109,19 @@ func (s *Syphon) Metrics() prometheus.Collector {
 			out <- prometheus.MustNewConstMetric(delivered, prometheus.CounterValue, float64(d.Delivered), d.Path)
 			out <- prometheus.MustNewConstMetric(deadLettered, prometheus.CounterValue, float64(d.DeadLettered), d.Path)
 		}
-	})
+	}}
+}
+
+// collector is [prometheus.CollectorFunc] for metrics that may not exist yet when it is registered.
+type collector struct {
+	descriptions []*prometheus.Desc
+	collect      func(chan<- prometheus.Metric)
+}
+
+func (c collector) Collect(out chan<- prometheus.Metric) { c.collect(out) }
+
+func (c collector) Describe(out chan<- *prometheus.Desc) {
+	for _, d := range c.descriptions {
+		out <- d
+	}
 }

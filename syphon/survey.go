@@ -28,16 +28,17 @@ var errEnough = errors.New("seen enough")
 
 // backlog is what is parked for one destination.
 type backlog struct {
-	parcels, bytes int64
-	oldest         time.Time
-	dead           int64
+	messages, bytes int64
+	// oldest is zero only if nothing is parked, not even a marker.
+	oldest time.Time
+	dead   int64
 }
 
 func (b backlog) plus(other backlog) backlog {
 	if b.oldest.IsZero() || !other.oldest.IsZero() && other.oldest.Before(b.oldest) {
 		b.oldest = other.oldest
 	}
-	return backlog{b.parcels + other.parcels, b.bytes + other.bytes, b.oldest, b.dead + other.dead}
+	return backlog{b.messages + other.messages, b.bytes + other.bytes, b.oldest, b.dead + other.dead}
 }
 
 // keepSurveying measures the backlog until ctx ends, and calls whenEmpty, if
@@ -50,12 +51,12 @@ func (s *Syphon) keepSurveying(ctx context.Context, away *connection, whenEmpty 
 			return
 		}
 		s.destinations.record(time.Now(), found, err)
-		var parcels int64
+		var total backlog
 		for _, b := range found {
-			parcels += b.parcels
+			total = total.plus(b)
 		}
 		switch {
-		case whenEmpty != nil && err == nil && parcels == 0:
+		case whenEmpty != nil && err == nil && total.messages == 0 && total.oldest.IsZero():
 			whenEmpty()
 		case whenEmpty != nil:
 			pause = max(drainCheck, 4*time.Since(began))
@@ -79,7 +80,7 @@ func (s *Syphon) survey(ctx context.Context, away *connection) (map[string]backl
 	for _, queue := range s.transferQueues(away) {
 		err := measure(ctx, away, queue, func(path string, b backlog) { found[path] = found[path].plus(b) })
 		if err == nil {
-			err = measure(ctx, away, deadLetters(queue), func(path string, b backlog) { found[path] = found[path].plus(backlog{dead: b.parcels}) })
+			err = measure(ctx, away, deadLetters(queue), func(path string, b backlog) { found[path] = found[path].plus(backlog{dead: max(b.messages, 1)}) })
 		}
 		if err != nil && !away.lacks(err) {
 			return nil, fmt.Errorf("measure %s: %w", queue, err)
@@ -104,7 +105,7 @@ func askBacklog(ctx context.Context, away *connection, address string, add func(
 	for _, entry := range entries {
 		fields, _ := entry.(map[string]any)
 		var b backlog
-		b.parcels, _ = codec.Integer(fields["messages"])
+		b.messages, _ = codec.Integer(fields["messages"])
 		b.bytes, _ = codec.Integer(fields["bytes"])
 		b.oldest, _ = fields["oldest"].(time.Time)
 		path, _ := fields["path"].(string)
@@ -116,7 +117,7 @@ func askBacklog(ctx context.Context, away *connection, address string, add func(
 func (s *Syphon) peekBacklog(ctx context.Context, away *connection, address string, add func(string, backlog)) error {
 	seen := 0
 	err := s.scan(ctx, peeker(away, address), 1, func(p *parcel) error {
-		add(p.path, backlog{parcels: 1, bytes: int64(p.size), oldest: p.parkedAt})
+		add(p.path, backlog{messages: int64(p.messages), bytes: int64(p.size), oldest: p.parkedAt})
 		if seen++; seen == peekDepth {
 			return errEnough
 		}

@@ -104,7 +104,7 @@ func (r *Receiver) Session() string { return *r.id }
 // Grant lets the broker send n more messages. It sends none before the first grant.
 func (r *Receiver) Grant(n int) {
 	if n > 0 {
-		_ = r.link.IssueCredit(uint32(n)) // fails only while draining, which is never asked for
+		_ = r.link.IssueCredit(uint32(n)) // fails only during GiveBack
 	}
 }
 
@@ -122,8 +122,14 @@ func (r *Receiver) Complete(ctx context.Context, tokens []amqp.UUID) error {
 	return r.settle(ctx, tokens, "completed", nil)
 }
 
-// Abandon unlocks messages.
-func (r *Receiver) Abandon(ctx context.Context, tokens []amqp.UUID) error {
+// GiveBack takes back the credit granted, and unlocks these messages and any not yet taken.
+func (r *Receiver) GiveBack(ctx context.Context, tokens []amqp.UUID) error {
+	if err := r.link.DrainCredit(ctx, nil); err != nil {
+		return remote.Translate(err)
+	}
+	for m := r.link.Prefetched(); m != nil; m = r.link.Prefetched() {
+		tokens = append(tokens, Token(m))
+	}
 	return r.settle(ctx, tokens, "abandoned", nil)
 }
 
