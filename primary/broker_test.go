@@ -10,10 +10,13 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 
 	"github.com/twinbus/twinbus/internal/brokertest"
+	"github.com/twinbus/twinbus/internal/control"
+	"github.com/twinbus/twinbus/internal/drillpoint"
 	"github.com/twinbus/twinbus/internal/sas"
 	"github.com/twinbus/twinbus/primary"
 )
@@ -122,7 +125,7 @@ func TestTLSIsRequiredBeyondLoopback(t *testing.T) {
 
 func TestAConfiguredCertificateIsServed(t *testing.T) {
 	lender := newSite(t)
-	check(lender.start("").Close())
+	check(lender.start("{}").Close())
 	pair := filepath.Join(lender.dir, primary.DefaultData, "server.key")
 
 	broker := brokertest.Start(t, primary.Config{TLS: &primary.Certificate{Cert: pair, Key: pair}})
@@ -141,7 +144,23 @@ func TestHealthAndMetrics(t *testing.T) {
 			t.Errorf("%s: got %d, %v: %s", path, status, err, body)
 		}
 	}
-	if status, _, _ := get("http://" + broker.Addr() + "/$drill"); status < http.StatusBadRequest {
-		t.Errorf("with drills off, /$drill answers %d", status)
+}
+
+func TestOnlyAManagerFillsTheDiskAndOnlyWithDrillsOn(t *testing.T) {
+	const keys = "ops: 0\nkeys: [{name: boss, key: a, rights: manage}, {name: clerk, key: b, rights: send}]\n"
+	fillDisk := func(broker brokertest.Broker) error {
+		caller := control.Client{Connection: must(sas.ParseConnection(broker.ConnectionString()))}
+		return caller.Call(bounded(t), http.MethodPost, drillpoint.Path, drillpoint.Fault{FullDisk: true, For: time.Minute}, nil)
 	}
+	health := func(broker *primary.Broker) int {
+		status, _, _ := get("http://" + broker.OpsAddr() + "/health")
+		return status
+	}
+	off, on := newSite(t).start(keys), newSite(t).start(keys+"drills: true")
+	if fillDisk(off) == nil || fillDisk(withKey(on, "clerk", "b")) == nil {
+		t.Error("a fault was accepted")
+	}
+	equal(t, "health", []int{health(off), health(on)}, []int{http.StatusOK, http.StatusOK})
+	check(fillDisk(on))
+	equal(t, "health with a full disk", health(on), http.StatusServiceUnavailable)
 }

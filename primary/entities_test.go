@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"reflect"
 	"slices"
 	"strings"
@@ -163,7 +162,7 @@ func TestTheEmulatorsFileAsPeopleKeepIt(t *testing.T) {
 }
 
 func BenchmarkDeclareTenThousandQueues(b *testing.B) {
-	config, parent := primary.Config{}, b.TempDir()
+	var config primary.Config
 	for i := range entity.MaxEntities {
 		config.Entities.Queues = append(config.Entities.Queues, primary.Queue{Name: fmt.Sprint("q", i), MaxDeliveryCount: 5})
 	}
@@ -171,7 +170,7 @@ func BenchmarkDeclareTenThousandQueues(b *testing.B) {
 		b.Run(fmt.Sprint("again=", again), func(b *testing.B) {
 			for b.Loop() {
 				if !again || config.Data == "" {
-					config.Data = must(os.MkdirTemp(parent, ""))
+					config.Data = b.TempDir()
 				}
 				check(must(primary.Start(config)).Close())
 			}

@@ -116,6 +116,7 @@ func TestCommands(t *testing.T) {
 		"unwritten messages stay":        unwritten,
 		"a broker elsewhere":             elsewhere,
 		"damage stops the broker":        damage,
+		"a storage fault stops it too":   storageFault,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -165,6 +166,7 @@ func manyLines(s shell) {
 	}
 	s.with("\ufeff"+strings.ReplaceAll(lines.String(), "\n", "\r\n\r\n")+strings.Repeat("x", 3000)).
 		fails("send q --lines", "after 2000 messages: message too large")
+	s.with(strings.Repeat("x", 3000)).fails("send q", "message too large")
 	s.prints("receive q -n 2000 --wait 1m", lines.String())
 	s.prints("receive q --wait 50ms", "")
 }
@@ -236,6 +238,20 @@ func elsewhere(s shell) {
 	s.fails("send q a", "sign")
 	broker.Kill()
 	s.fails("send q a", "refused")
+}
+
+func storageFault(s shell) {
+	broker := s.serve("{queues: [{name: q, max-message-kb: 102400}]}")
+	s.must(os.RemoveAll(filepath.Join(s.dir, "twinbus-data", "namespace"))) // so that no new segment can be made
+	s.input = strings.Repeat("x", 24<<20)
+	for sent := 0; s.command("send q").Run() == nil; sent++ {
+		if sent == 20 {
+			s.t.Fatal("the broker goes on acknowledging")
+		}
+	}
+	if code := broker.Wait(); code != 1 {
+		s.t.Errorf("got exit status %d, want 1", code)
+	}
 }
 
 func damage(s shell) {

@@ -107,6 +107,9 @@ func (d *drain) read(ctx context.Context, link *amqp.Receiver) error {
 		if taken, err = take(ctx, link, wait); err != nil || len(taken) == 0 && (!d.follow || d.allSessions) {
 			return err
 		}
+		if len(taken) == 0 {
+			continue
+		}
 		began := time.Now()
 		size, err := printMessages(d.out, taken, d.json)
 		if err != nil {

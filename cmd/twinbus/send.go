@@ -19,15 +19,14 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/twinbus/twinbus/internal/control"
-	"github.com/twinbus/twinbus/internal/entity"
 	"github.com/twinbus/twinbus/internal/fault"
 	"github.com/twinbus/twinbus/internal/message"
 )
 
 const (
-	maxBody = entity.MaxMessageKB << 10
-	// readAhead is how many bodies can gather while a batch is being sent.
-	readAhead = 256
+	// These bound the bodies that can gather while a batch is being sent.
+	readAhead      = 1024
+	readAheadBytes = 256 << 20
 )
 
 type sendFlags struct {
@@ -82,23 +81,25 @@ func (f *sendFlags) run(cmd *cobra.Command, path string, bodies []string) error 
 	if err != nil {
 		return err
 	}
-	conn, session, err := broker.dial(ctx, path)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
 	batches := batcher{template: template}
-	err = batches.attach(ctx, session, path)
-	if errors.Is(err, fault.NotFound) {
+	send := func() error {
+		conn, session, err := broker.dial(ctx, path)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		if err := batches.attach(ctx, session, path); err != nil {
+			return err
+		}
+		return f.feed(ctx, &batches, bodies, cmd.InOrStdin())
+	}
+	if err = send(); errors.Is(err, fault.NotFound) && batches.link == nil { // so no input has been read
 		if !f.create {
 			return fmt.Errorf("there is no queue or topic %q; add --create to make a queue", path)
 		}
 		if err = broker.createQueue(ctx, path, f.session != ""); err == nil {
-			err = batches.attach(ctx, session, path)
+			err = send()
 		}
-	}
-	if err == nil {
-		err = f.feed(ctx, &batches, bodies, cmd.InOrStdin())
 	}
 	if err != nil {
 		return fmt.Errorf("send to %s%s: %w", path, after(batches.sent), err)
@@ -171,11 +172,11 @@ func (f *sendFlags) feed(ctx context.Context, to *batcher, arguments []string, i
 	}
 	reading, stop := context.WithCancel(ctx)
 	defer stop()
-	bodies := make(chan []byte, readAhead)
+	bodies := make(chan []byte, min(readAhead, readAheadBytes/to.limit))
 	var readErr error
 	go func() { // a read of standard input cannot be interrupted, so a failed run does not wait for this
 		defer close(bodies)
-		readErr = f.read(arguments, input, func(body []byte) bool {
+		readErr = f.read(arguments, input, to.limit, func(body []byte) bool {
 			select {
 			case bodies <- body:
 				return true
@@ -190,7 +191,7 @@ func (f *sendFlags) feed(ctx context.Context, to *batcher, arguments []string, i
 	return cmp.Or(readErr, ctx.Err())
 }
 
-func (f *sendFlags) read(arguments []string, input io.Reader, yield func([]byte) bool) error {
+func (f *sendFlags) read(arguments []string, input io.Reader, limit int, yield func([]byte) bool) error {
 	switch {
 	case len(arguments) > 0:
 		for _, body := range arguments {
@@ -201,18 +202,18 @@ func (f *sendFlags) read(arguments []string, input io.Reader, yield func([]byte)
 		return nil
 	case f.lines:
 		lines := bufio.NewScanner(transform.NewReader(input, unicode.BOMOverride(transform.Nop)))
-		lines.Buffer(make([]byte, 64<<10), maxBody)
+		lines.Buffer(nil, limit)
 		for lines.Scan() {
 			if line := lines.Bytes(); len(bytes.TrimSpace(line)) > 0 && !yield(bytes.Clone(line)) {
 				break
 			}
 		}
+		if errors.Is(lines.Err(), bufio.ErrTooLong) {
+			return tooLarge(limit)
+		}
 		return lines.Err()
 	}
-	body, err := io.ReadAll(io.LimitReader(input, maxBody+1))
-	if len(body) > maxBody {
-		return fmt.Errorf("the input is larger than the largest message, %d MiB", maxBody>>20)
-	}
+	body, err := io.ReadAll(io.LimitReader(input, int64(limit)+1)) // one byte more than fits is refused
 	if err == nil {
 		yield(body)
 	}

@@ -8,12 +8,14 @@ import (
 
 	"github.com/Azure/go-amqp"
 
+	"github.com/twinbus/twinbus/internal/entity"
 	"github.com/twinbus/twinbus/internal/message"
 	"github.com/twinbus/twinbus/internal/remote"
 	"github.com/twinbus/twinbus/internal/stream"
 )
 
 const (
+	maxMessage = entity.MaxMessageKB << 10
 	// A batch stays within what any Service Bus takes.
 	maxBatchBytes = 256 << 10
 	maxBatchCount = 4500
@@ -26,6 +28,7 @@ const (
 type batcher struct {
 	template amqp.Message
 	link     *amqp.Sender
+	limit    int // on one message
 	room     int // for the messages of one batch
 
 	pending []*amqp.Message
@@ -41,7 +44,8 @@ func (b *batcher) attach(ctx context.Context, session *amqp.Session, path string
 		return remote.Translate(err)
 	}
 	head, err := b.template.MarshalBinary()
-	b.room = int(min(cmp.Or(b.link.MaxMessageSize(), maxBatchBytes), maxBatchBytes)) - len(head)
+	b.limit = int(min(cmp.Or(b.link.MaxMessageSize(), maxMessage), maxMessage))
+	b.room = min(b.limit, maxBatchBytes) - len(head)
 	return err
 }
 
@@ -82,11 +86,15 @@ func (b *batcher) add(ctx context.Context, body []byte) error {
 			return err
 		}
 	}
-	if limit := b.link.MaxMessageSize(); limit > 0 && uint64(len(encoded)) > limit {
-		return cmp.Or(b.flush(ctx), fmt.Errorf("message too large: %d bytes, limit %d; split it or raise the entity's max-message-kb", len(encoded), limit))
+	if len(encoded) > b.limit {
+		return tooLarge(b.limit)
 	}
 	b.pending, b.encoded, b.size = append(b.pending, &m), append(b.encoded, encoded), b.size+len(encoded)+sectionOverhead
 	return nil
+}
+
+func tooLarge(limit int) error {
+	return fmt.Errorf("message too large: the limit is %d bytes, properties included; split it or raise the entity's max-message-kb", limit)
 }
 
 func (b *batcher) flush(ctx context.Context) error {

@@ -108,7 +108,7 @@ func (f *serveFlags) serve(cmd *cobra.Command) error {
 		return err
 	}
 	c.Logger.Info("ready", "namespace", cmp.Or(c.Namespace, primary.DefaultNamespace), "listen", broker.Addr(), "ops", broker.OpsAddr(), "data", c.Data)
-	if len(c.Keys) == 0 {
+	if len(c.Keys) == 0 && c.Logger.Enabled(cmd.Context(), slog.LevelInfo) {
 		cmd.PrintErrf("\nFor the connection string:  twinbus connection-string%s\nTo send a first message:    twinbus send%[1]s --create orders hello\n\n", f.arguments())
 	}
 	select {

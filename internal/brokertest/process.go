@@ -1,6 +1,7 @@
 package brokertest
 
 import (
+	"cmp"
 	"crypto/tls"
 	"fmt"
 	"net/http"
@@ -48,7 +49,7 @@ type Process struct {
 func StartProcess(tb testing.TB, binary, config string) *Process {
 	tb.Helper()
 	p := &Process{Dir: tb.TempDir(), tb: tb, binary: binary, addresses: datadir.Addresses{Listen: "127.0.0.1:0", Ops: "127.0.0.1:0"}}
-	p.must(os.WriteFile(p.ConfigFile(), []byte(config), 0o600))
+	p.must(os.WriteFile(p.ConfigFile(), []byte(cmp.Or(config, "{}")), 0o600))
 	tb.Cleanup(p.Kill)
 	p.Start()
 	return p
@@ -79,7 +80,7 @@ func (p *Process) Start() {
 	p.command, p.exited = command, exited
 	go func() {
 		defer close(exited)
-		_ = command.Wait() // Stop reads the exit code
+		_ = command.Wait() // Wait reads the exit code
 	}()
 
 	for deadline := time.After(time.Minute); !p.healthy(datadir.Dir(config.Data)); {
@@ -133,10 +134,16 @@ func (p *Process) Restart() {
 func (p *Process) Stop() int {
 	p.tb.Helper()
 	p.must(p.command.Process.Signal(syscall.SIGTERM))
+	return p.Wait()
+}
+
+// Wait returns the exit code of a broker that is about to end.
+func (p *Process) Wait() int {
+	p.tb.Helper()
 	select {
 	case <-p.exited:
 	case <-time.After(time.Minute):
-		p.tb.Fatal("the broker did not stop within a minute of SIGTERM")
+		p.tb.Fatal("the broker did not stop within a minute")
 	}
 	return p.command.ProcessState.ExitCode()
 }

@@ -94,6 +94,9 @@ func (f format) decode(path string, data []byte, into any) (*File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
+	if len(bytes.TrimSpace(text)) == 0 {
+		return nil, fmt.Errorf("%s: the file is empty", path)
+	}
 	root, err := f.parse(text)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
@@ -119,7 +122,8 @@ func parseYAML(text []byte) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, fmt.Errorf("not valid YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+			return nil, fmt.Errorf("not valid YAML: %s (indent with plain spaces, and quote a value that holds ${NAME} or a colon)",
+				strings.TrimPrefix(err.Error(), "yaml: "))
 		case isNull(document.Content[0]):
 		case found:
 			return nil, fmt.Errorf("line %d: a second document starts here; remove the ---", document.Line)

@@ -94,12 +94,14 @@ labels: {size: 3, code: "3"}
 func TestErrorsNameTheFileLineAndKey(t *testing.T) {
 	t.Setenv("SECRET", "hunter2")
 	for _, tc := range []struct{ name, text, want string }{
-		{"unknown key", "name: a\nnmae: b", "f.yaml:2: nmae: unknown key; the keys here are name, data,"},
+		{"unknown key", "name: a\ntitle: b", "f.yaml:2: title: unknown key; the keys here are name, data,"},
 		{"nested unknown key", "tills:\n- name: a\n  flot: 1", "f.yaml:3: tills[0].flot: unknown key"},
 		{"key joined to its value", "tills: [{name:hunter2}]", "f.yaml:1: tills[0].name: unknown key; put a space"},
 		{"repeated key", "name: a\n\nname: b", "f.yaml:3: name: this key is also on line 1"},
 		{"missing key", "\ntills:\n- float: 1", "f.yaml:3: tills[0].name: this key is required"},
 		{"empty item", "tills:\n- {}", "f.yaml:2: tills[0].name: this key is required"},
+		{"no value", "tills:\ndata:", "f.yaml:2: data: this key has no value"},
+		{"empty file", "\r\n", "f.yaml: the file is empty"},
 		{"zero", "tills: [{name: a, float: 0}]", "f.yaml:1: tills[0].float: this cannot be zero"},
 		{"bad number", "tills:\n- name: a\n  float: ${SECRET}", `f.yaml:3: tills[0].float: "${SECRET}" is not a whole number`},
 		{"duration with no unit", "wait: 30", `f.yaml:1: wait: "30" is not a duration`},

@@ -149,7 +149,10 @@ func (d *decoder) object(n *yaml.Node, into reflect.Value, key string) error {
 			return err
 		}
 		if !given[i] {
-			continue
+			if d.foreign || holdsMany(f.holds) {
+				continue
+			}
+			return At(fieldKey, errors.New("this key has no value; give it one, or remove it"))
 		}
 		if err := d.value(m.value, into.FieldByIndex(f.index), fieldKey, f.options); err != nil {
 			return err
@@ -161,6 +164,14 @@ func (d *decoder) object(n *yaml.Node, into reflect.Value, key string) error {
 		}
 	}
 	return nil
+}
+
+// holdsMany is true of a type for which nothing at all is a natural value.
+func holdsMany(t reflect.Type) bool {
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	return t.Kind() == reflect.Struct || t.Kind() == reflect.Slice || t.Kind() == reflect.Map
 }
 
 // place records a key's line, which must be its only one.
