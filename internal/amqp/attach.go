@@ -45,7 +45,8 @@ type Attach struct {
 	Source, Target *Terminus
 	// MaxMessageSize, on a receiver, is enforced by the engine. Zero is no limit.
 	MaxMessageSize uint64
-	// Properties has [codec.Symbol] keys.
+	// Properties has [codec.Symbol] keys. In every map that comes from a peer, a
+	// list, map or array is left as a [codec.Raw].
 	Properties codec.Map
 
 	initialCount uint32

@@ -51,6 +51,18 @@ func TestBadInput(t *testing.T) {
 	})
 }
 
+func TestPeersMapsStayEncoded(t *testing.T) {
+	scenario(t, "an array of nulls is not unfolded", Config{}, func(b *bench) {
+		nulls := codec.Raw("\xe0\x02\xff\x40")
+		attach := attachFrame(0, Sender)
+		attach.Value = append(attach.Value.([]any), nil, nil, nil, codec.Map{{Key: codec.Symbol("k"), Value: nulls}})
+		b.writeBytes(encodeFrame(0, attach, ""))
+		if got, _ := (<-b.links).Peer().Properties.Get("k").(codec.Raw); !bytes.Equal(got, nulls) {
+			b.t.Errorf("the property is % x", got)
+		}
+	})
+}
+
 func TestUnknownProtocolIsToldOurs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBench(t, Config{})

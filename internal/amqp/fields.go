@@ -122,11 +122,27 @@ func (f *fields) binary() []byte {
 	return content
 }
 
-func (f *fields) pairs() codec.Map {
+func (f *fields) pairs() (pairs codec.Map) {
 	value := f.items.Next()
-	pairs, ok := value.Decode().(codec.Map)
+	items, ok := value.Map()
 	f.expect(value, ok)
+	for k, v := range items.Pairs() {
+		pairs = append(pairs, codec.Pair{Key: decodeShallow(k), Value: decodeShallow(v)})
+	}
 	return pairs
+}
+
+// decodeShallow leaves lists, maps and arrays as [codec.Raw]. Decoded, a few
+// bytes from a stranger could take a thousand times their size.
+func decodeShallow(value codec.Raw) any {
+	const firstCompoundCode = 0xc0
+	if descriptor, inner, ok := value.Described(); ok {
+		return codec.Described{Descriptor: decodeShallow(descriptor), Value: decodeShallow(inner)}
+	}
+	if value[0] >= firstCompoundCode {
+		return value.Clone()
+	}
+	return value.Decode()
 }
 
 func (f *fields) composite() (inner fields, present bool) {

@@ -8,7 +8,7 @@ import (
 	"github.com/twinbus/twinbus/internal/fault"
 )
 
-// maxDecoded bounds an argument that is decoded whole, which can take fifty
+// maxDecoded bounds an argument that is decoded whole, which can take many
 // times its size in memory. Messages and session state are not: they stay bytes.
 const maxDecoded = 1 << 20
 

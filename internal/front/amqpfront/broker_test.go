@@ -156,8 +156,8 @@ func (b *broker) receiver(path string) *sb.Receiver {
 	return must(b.sdk.NewReceiverForQueue(path, nil))
 }
 
-func (b *broker) deadLetters(path string) *sb.Receiver {
-	return must(b.sdk.NewReceiverForQueue(path, &sb.ReceiverOptions{SubQueue: sb.SubQueueDeadLetter}))
+func (b *broker) deadLetters() *sb.Receiver {
+	return must(b.sdk.NewReceiverForQueue("q", &sb.ReceiverOptions{SubQueue: sb.SubQueueDeadLetter}))
 }
 
 func text(body string) *sb.Message { return &sb.Message{Body: []byte(body)} }

@@ -69,8 +69,8 @@ func (c *client) sender(address string, properties ...codec.Pair) *link {
 	return must(c.attach(amqp.Attach{SendMode: amqp.SendMixed, Target: &amqp.Terminus{Address: address}, Properties: properties}))
 }
 
-func (c *client) receiver(address string, filter codec.Map) *link {
-	return must(c.attach(amqp.Attach{Role: amqp.Receiver, SettleSecond: true, Source: &amqp.Terminus{Address: address, Filter: filter}}))
+func (c *client) receiver(address string) *link {
+	return must(c.attach(amqp.Attach{Role: amqp.Receiver, SettleSecond: true, Source: &amqp.Terminus{Address: address}}))
 }
 
 const sessionFilter = "com.microsoft:session-filter"
@@ -108,7 +108,12 @@ func (l *link) send(format uint32, payload []byte) error {
 
 func (l *link) next() arrival {
 	l.Grant(1, false)
-	return <-l.messages
+	select {
+	case m := <-l.messages:
+		return m
+	case <-l.b.ctx.Done():
+		panic("no message came")
+	}
 }
 
 func encode(body string) []byte { return message.DataBody([]byte(body)) }
@@ -136,7 +141,7 @@ type node struct {
 
 // node pairs the links as pyamqp does: the receiver first, and no reply-to.
 func (c *client) node(address string) *node {
-	replies := c.receiver(address, nil)
+	replies := c.receiver(address)
 	return &node{requests: c.sender(address), replies: replies}
 }
 
@@ -180,4 +185,8 @@ func (n *node) putToken(path string, life time.Duration) answer {
 	return a
 }
 
-func (c *client) putToken(path string, life time.Duration) { c.node("$cbs").putToken(path, life) }
+func (c *client) putToken(path string, life time.Duration) {
+	cbs := c.node("$cbs")
+	cbs.putToken(path, life)
+	cbs.requests.Detach(nil)
+}

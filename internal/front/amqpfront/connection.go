@@ -22,6 +22,7 @@ type connection struct {
 	server *Server
 	wire   *amqp.Conn
 	caller *namespace.Caller
+	cbs    *amqp.Link // belongs to the reading goroutine
 
 	workers sync.WaitGroup
 	running chan struct{} // a slot for each management request being served
@@ -110,7 +111,7 @@ func (c *connection) route(link *amqp.Link) error {
 	case (isCBS || address.Management) && !clientSends:
 		c.attachReplies(link, address)
 	case isCBS:
-		c.attachRequests(link, address, maxTokenRequest, c.putToken)
+		return c.attachCBS(link, address)
 	case address.Management:
 		c.attachRequests(link, address, maxManagementRequest, c.manage)
 	case clientSends:

@@ -18,8 +18,8 @@ func TestJavaScriptFrames(t *testing.T) {
 	scenario(t, "no SASL, and replies routed by link name", func(b *broker) {
 		b.queue()
 		c := b.anonymous("")
-		c.receiver("$cbs", nil) // would get the answer if the name were ignored
 		replies := must(c.attach(amqp.Attach{Name: "cbs-reply", Role: amqp.Receiver, Source: &amqp.Terminus{Address: "$cbs"}}))
+		c.receiver("$cbs") // would get the answer if the name were ignored
 		(&node{requests: c.sender("$cbs"), replies: replies, replyTo: "cbs-reply"}).putToken("q", time.Hour)
 		answer := c.sender("q").Peer()
 		b.equal("limits", []any{answer.MaxMessageSize, answer.Properties.Get("com.microsoft:max-message-batch-size")}, "[262144 262144]")
@@ -31,7 +31,7 @@ func TestJavaScriptFrames(t *testing.T) {
 			codec.Described{Descriptor: uint64(0x73), Value: []any{}})
 		member := message.DataBody(append(sections, encode("a")...))
 		b.ok(c.sender("q").send(message.BatchFormat, append(member, member...)))
-		r, start := c.receiver("q", nil), time.Now()
+		r, start := c.receiver("q"), time.Now()
 		for _, want := range []int{2, 0} {
 			r.Grant(10, true)
 			<-r.drained
@@ -66,12 +66,12 @@ func TestJavaScriptFrames(t *testing.T) {
 	})
 	scenario(t, "a dead letter with null reasons", func(b *broker) {
 		b.send(b.queue(), "a")
-		r := b.root().receiver("q", nil)
+		r := b.root().receiver("q")
 		r.next().Propose(amqp.State{Outcome: amqp.Rejected, Error: &amqp.Error{
 			Condition: "com.microsoft:dead-letter", Info: pairs("DeadLetterReason", nil, "DeadLetterErrorDescription", nil, "note", "x"),
 		}})
 		b.ok(r.verdict())
-		b.equal("properties", b.expect(b.deadLetters("q"), "a")[0].ApplicationProperties, "map[note:x]")
+		b.equal("properties", b.expect(b.deadLetters(), "a")[0].ApplicationProperties, "map[note:x]")
 	})
 }
 
@@ -81,15 +81,15 @@ func TestDotNetFrames(t *testing.T) {
 		c := b.anonymous("MSSBCBS")
 		c.putToken("", time.Hour)
 		b.ok(c.sender("/q").send(0, encode("a")))
-		r := c.receiver("/q", nil)
+		r := c.receiver("/q")
 		r.next().Propose(amqp.State{Outcome: amqp.Rejected})
 		b.ok(r.verdict())
-		b.expect(b.deadLetters("q"), "a")
+		b.expect(b.deadLetters(), "a")
 	})
 	scenario(t, "the delivery tag is the lock token as a GUID", func(b *broker) {
 		b.send(b.queue(), "a")
 		c := b.root()
-		g := c.receiver("/q", nil).next().Tag
+		g := c.receiver("/q").next().Tag
 		lock := codec.UUID{g[3], g[2], g[1], g[0], g[5], g[4], g[7], g[6]}
 		copy(lock[8:], g[8:])
 		m := c.node("q/$management")
@@ -113,7 +113,7 @@ func TestDotNetFrames(t *testing.T) {
 func TestPythonFrames(t *testing.T) {
 	scenario(t, "a whole URI is echoed, and a failed delivery is an abandon", func(b *broker) {
 		b.send(b.queue(), "a")
-		r := b.root().receiver("amqps://shop.test/q", nil)
+		r := b.root().receiver("amqps://shop.test/q")
 		b.equal("source", r.Peer().Source.Address, "amqps://shop.test/q")
 		r.next().Propose(amqp.State{Outcome: amqp.Modified, Failed: true})
 		b.ok(r.verdict())
@@ -129,7 +129,7 @@ func TestGenericClient(t *testing.T) {
 		b.ok(errors.Join(s.Send(b.ctx, goamqp.NewMessage([]byte("good")), nil), s.Send(b.ctx, goamqp.NewMessage([]byte("bad")), nil)))
 		b.ok(r.AcceptMessage(b.ctx, must(r.Receive(b.ctx, nil))))
 		b.ok(r.RejectMessage(b.ctx, must(r.Receive(b.ctx, nil)), &goamqp.Error{Condition: "shop:invalid", Description: "no total"}))
-		m := b.expect(b.deadLetters("q"), "bad")[0]
+		m := b.expect(b.deadLetters(), "bad")[0]
 		b.equal("reason", *m.DeadLetterReason+": "+*m.DeadLetterErrorDescription, "shop:invalid: no total")
 		b.holds("q", 1)
 	})

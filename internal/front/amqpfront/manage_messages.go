@@ -13,7 +13,7 @@ const sequenceNumbers = "sequence-numbers"
 // dispositions has "defered" as the protocol spells it.
 var dispositions = map[string]namespace.Outcome{
 	"completed": namespace.Complete, "abandoned": namespace.Abandon, "suspended": namespace.DeadLetter,
-	"defered": namespace.Defer, //nolint:misspell // see above
+	"defered": namespace.Defer,
 }
 
 func renewLocks(_ context.Context, c *call) (codec.Map, error) {
@@ -86,7 +86,7 @@ func receiveDeferred(ctx context.Context, c *call) (codec.Map, error) {
 func updateDisposition(ctx context.Context, c *call) (codec.Map, error) {
 	tokens, properties := c.lockTokens(), c.optionalMap("properties-to-modify")
 	outcome, known := dispositions[c.text("disposition-status")]
-	c.require(known, "disposition-status", "completed, abandoned, suspended or defered") //nolint:misspell // as on the wire
+	c.require(known, "disposition-status", "completed, abandoned, suspended or defered")
 	var edits message.Edits
 	if outcome == namespace.DeadLetter {
 		edits = deadLetterEdits(properties, c.value("deadletter-reason"), c.value("deadletter-description"))

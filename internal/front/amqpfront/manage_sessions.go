@@ -77,6 +77,9 @@ func setSessionState(ctx context.Context, c *call) (codec.Map, error) {
 	if c.err != nil {
 		return nil, c.err
 	}
+	if len(state) == 0 {
+		state = nil // the Go SDK can only clear the state by sending it empty
+	}
 	return nil, session.SetSessionState(ctx, state)
 }
 

@@ -2,6 +2,8 @@ package amqpfront_test
 
 import (
 	"fmt"
+	"math"
+	"math/rand/v2"
 	"strings"
 	"testing"
 	"time"
@@ -11,9 +13,15 @@ import (
 	"github.com/twinbus/twinbus/internal/entity"
 	"github.com/twinbus/twinbus/internal/fault"
 	"github.com/twinbus/twinbus/internal/message"
-	"github.com/twinbus/twinbus/internal/namespace"
 	"github.com/twinbus/twinbus/internal/stream"
 )
+
+// operations are those that take arguments.
+var operations = []string{
+	"renew-lock", "peek-message", "schedule-message", "cancel-scheduled-message", "receive-by-sequence-number",
+	"update-disposition", "batch-delete-messages", "renew-session-lock", "get-session-state", "set-session-state",
+	"get-message-sessions", "add-rule", "remove-rule", "enumerate-rules", stream.OpResolveHandles, stream.OpSyncCatalog,
+}
 
 func entries(a answer, key string) (maps []codec.Map) {
 	list, _ := a.body.Get(key).([]any)
@@ -80,11 +88,7 @@ func TestManagement(t *testing.T) {
 		b.queue()
 		c := b.root()
 		m := c.node("q/$management")
-		for _, operation := range []string{
-			"renew-lock", "peek-message", "schedule-message", "cancel-scheduled-message", "receive-by-sequence-number",
-			"update-disposition", "batch-delete-messages", "renew-session-lock", "get-session-state", "set-session-state",
-			"get-message-sessions", "add-rule", "remove-rule", "enumerate-rules", stream.OpResolveHandles, stream.OpSyncCatalog,
-		} {
+		for _, operation := range operations {
 			b.equal(operation+" with no arguments", m.call(operation).status, 400)
 		}
 		b.equal("an unknown operation", m.call("make-coffee").status, 501)
@@ -107,54 +111,48 @@ func TestManagement(t *testing.T) {
 	})
 }
 
-func TestPairedSends(t *testing.T) {
-	scenario(t, "a sender that asks is told that stamps are kept", func(b *broker) {
-		b.queue()
-		c := b.anonymous("ANONYMOUS")
-		b.equal("namespace", c.node("$cbs").putToken("q", time.Hour).properties.Get(stream.TokenNamespace).Decode(), "shop")
-		b.equal("unasked", c.sender("q").Peer().Properties.Get(stream.LinkStamps), nil)
-		s := c.sender("q", codec.Pair{Key: codec.Symbol(stream.LinkStamps), Value: true})
-		answer := s.Peer()
-		b.equal("answer", []any{answer.Properties.Get(stream.LinkStamps), answer.Properties.Get(stream.LinkMaxSend), answer.MaxMessageSize > 256<<10},
-			"[true 262144 true]")
-		id := stream.NewID()
-		send := func(number, after uint64) error {
-			stamps := stream.Stamps{Stream: id, After: after, Sends: []stream.Send{{Number: number, Messages: 1}}}
-			envelope := message.Message{Application: items(stream.PropertyStamps, stamps.Append(nil)), Body: message.DataBody(encode("a"))}
-			return s.send(message.BatchFormat, envelope.Append(nil))
-		}
-		b.refused(send(2, 1), fault.OutOfTurn)
-		b.ok(send(1, 0))
-		b.ok(send(1, 0))
-		b.holds("q", 1)
-	})
-	scenario(t, "a handle resolves to its sequence number", func(b *broker) {
-		b.queue()
+// TestAnyArgumentsAreAnswered gives every operation edge values, of the right type and the wrong.
+func TestAnyArgumentsAreAnswered(t *testing.T) {
+	scenario(t, "seed 1", func(b *broker) {
+		b.sendTo(b.queue(withSessions), "s", "a", "b")
+		b.create(entity.Topic, "t", nil)
+		b.subscribe("s", nil)
+		b.send(b.sender("t"), "a", "b")
 		c := b.root()
-		scheduled := message.Message{Body: encode("a"), Annotations: items(
-			codec.Symbol(message.AnnotationScheduledAt), time.Now().Add(time.Hour), codec.Symbol(stream.AnnotationHandle), int64(-7))}
-		b.ok(c.sender("q").send(0, scheduled.Append(nil)))
-		resolved := c.node("q/$management").call(stream.OpResolveHandles, "sequence-numbers", codec.Array{int64(-7), int64(-8)})
-		b.equal("numbers", resolved.body.Get("sequence-numbers"), "[1 -8]")
-	})
-	scenario(t, "a long poll for the catalog holds up neither other links nor a shutdown", func(b *broker) {
-		b.queue()
-		c := b.root()
-		m := c.node("$management")
-		catalog, _ := m.call(stream.OpSyncCatalog, "partner", "standby", "version", "").body.Get("catalog").([]byte)
-		version := must(namespace.ParseCatalog(catalog)).Version
-		poll := func() {
-			m.ask([]any{"operation", stream.OpSyncCatalog, "com.microsoft:server-timeout", uint32(9000)}, pairs("partner", "standby", "version", version))
+		must(c.attach(sessionAttach("q", "s"))).next()
+		var nodes []*node
+		for _, path := range []string{"", "q", "q/$DeadLetterQueue", "t", "t/$DeadLetterQueue", "t/Subscriptions/s", "nowhere", "x/x-servicebus-transfer/0"} {
+			nodes = append(nodes, c.node(path+"/$management"))
 		}
-		start := time.Now()
-		poll()
-		b.ok(c.sender("q").send(0, encode("a")))
-		b.equal("peek", c.node("q/$management").call("peek-message", "from-sequence-number", int64(1), "message-count", int32(1)).status, 200)
-		b.equal("time for the others", time.Since(start), "0s")
-		b.equal("poll", []any{m.answer().status, time.Since(start)}, "[204 9s]")
-		m.replies.Grant(1, false)
-		poll()
-		b.front.Shutdown(b.ctx)
-		b.equal("time with the shutdown", time.Since(start), "9s")
+		numbers := []any{int64(0), int32(1), int64(-1), int64(math.MaxInt64), int64(math.MinInt64), uint32(math.MaxInt32)}
+		times := []any{time.UnixMilli(0), time.UnixMilli(math.MaxInt64), time.UnixMilli(math.MinInt64), time.Now()}
+		texts := []any{"", "s", "completed", "suspended", "defered", strings.Repeat("é", 300)}
+		choices := pairs(
+			"from-sequence-number", numbers, "message-count", numbers, "receiver-settle-mode", numbers, "skip", numbers, "top", numbers,
+			"enqueued-time-utc", times, "last-updated-time", times,
+			"session-id", texts, "disposition-status", texts, "deadletter-reason", texts, "rule-name", texts, "partner", texts, "version", texts,
+			"sequence-numbers", []any{codec.Array{}, numbers, codec.Array{int64(1), int64(1)}},
+			"lock-tokens", []any{codec.Array{}, codec.Array{codec.UUID{}, codec.UUID{255, 255}}},
+			"messages", []any{[]any{}, []any{pairs("message", []byte{})}, []any{pairs("message", encode("m"))}},
+			"session-state", []any{[]byte{1}},
+			"properties-to-modify", []any{pairs(int32(1), nil, "k", numbers)},
+			"rule-description", []any{pairs("correlation-filter", pairs("properties", pairs("k", numbers))), pairs("sql-filter", pairs("expression", ""))},
+		)
+		random := rand.New(rand.NewPCG(1, 1))
+		for range 4000 {
+			var arguments []any
+			for _, choice := range choices {
+				if random.IntN(10) == 0 {
+					choice.Value = choices[random.IntN(len(choices))].Value
+				}
+				if values := choice.Value.([]any); random.IntN(10) > 0 {
+					arguments = append(arguments, choice.Key, values[random.IntN(len(values))])
+				}
+			}
+			operation := operations[random.IntN(len(operations))]
+			if a := nodes[random.IntN(len(nodes))].call(operation, arguments...); a.status == int32(500) {
+				b.Fatalf("%s %v: %v", operation, arguments, a.properties.Get("statusDescription").Decode())
+			}
+		}
 	})
 }

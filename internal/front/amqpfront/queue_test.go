@@ -101,7 +101,7 @@ func TestTime(t *testing.T) {
 		b.send(s, "stale")
 		time.Sleep(2 * time.Minute)
 		b.expect(b.receiver("q"))
-		b.equal("reason", *b.expect(b.deadLetters("q"), "stale")[0].DeadLetterReason, "TTLExpiredException")
+		b.equal("reason", *b.expect(b.deadLetters(), "stale")[0].DeadLetterReason, "TTLExpiredException")
 	})
 	scenario(t, "an idle queue deletes itself", func(b *broker) {
 		b.send(b.queue(func(d *entity.Description) { d.AutoDeleteOnIdle = 5 * entity.Minute }), "a")

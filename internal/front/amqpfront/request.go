@@ -97,7 +97,7 @@ func (c *connection) attachReplies(link *amqp.Link, node entity.Address) {
 			delete(c.replies, session)
 		}
 	}}) == nil {
-		c.replies[session] = append(c.replies[session], r)
+		c.replies[session] = slices.Insert(c.replies[session], 0, r)
 	}
 }
 
@@ -112,7 +112,7 @@ func (r *replyLink) send(requestID codec.Raw, answer response) {
 }
 
 // findReplyLink takes reply-to as a target address or a link name. Failing
-// that, the answer goes to the same node's link on the same session.
+// that, the answer goes to the same node's newest link on the same session.
 func (c *connection) findReplyLink(session *amqp.Session, node entity.Address, replyTo string) *replyLink {
 	named := func(r *replyLink) bool {
 		peer := r.link.Peer()

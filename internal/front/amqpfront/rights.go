@@ -7,6 +7,7 @@ import (
 
 	"github.com/twinbus/twinbus/internal/amqp"
 	"github.com/twinbus/twinbus/internal/amqp/codec"
+	"github.com/twinbus/twinbus/internal/entity"
 	"github.com/twinbus/twinbus/internal/fault"
 	"github.com/twinbus/twinbus/internal/sas"
 	"github.com/twinbus/twinbus/internal/stream"
@@ -26,10 +27,21 @@ func (c *connection) authenticate(credentials amqp.Credentials) error {
 		return nil
 	}
 	if err := c.caller.AddKey(name, sas.Secret(secret)); err != nil {
-		c.server.condition(err)
+		c.server.metrics.refusals.WithLabelValues(string(fault.Of(err))).Inc()
 		return err
 	}
 	c.trust(time.Time{})
+	return nil
+}
+
+// attachCBS allows one link for tokens at a time, as Service Bus does. SDKs take
+// the refusal to mean that they have lost track of a link, and reconnect.
+func (c *connection) attachCBS(link *amqp.Link, address entity.Address) error {
+	if c.cbs != nil && c.cbs.Context().Err() == nil {
+		return fault.NotAllowed.Errorf("the connection has a link to %s already", cbsAddress)
+	}
+	c.cbs = link
+	c.attachRequests(link, address, maxTokenRequest, c.putToken)
 	return nil
 }
 
@@ -52,20 +64,27 @@ func (c *connection) addToken(r *request) (response, error) {
 	if !isText {
 		return response{}, fault.BadArgument.Errorf("the body of %s must be the token, as a string", opPutToken)
 	}
-	info, err := c.caller.AddToken(r.property("name"), sas.Secret(token))
+	audience := r.property("name")
+	info, err := c.caller.AddToken(audience, sas.Secret(token))
 	if err != nil {
 		return response{}, err
 	}
 	parsed, _ := sas.ParseToken(sas.Secret(token)) // it has just been accepted
 	c.trust(parsed.Expires)
 	answer := response{status: http.StatusAccepted}
-	if info.Namespace != "" {
-		answer.properties = codec.Map{
-			{Key: stream.TokenNamespace, Value: info.Namespace},
-			{Key: stream.TokenPartners, Value: strings.Join(info.Partners, ",")},
-			{Key: stream.TokenTransferQueues, Value: int32(info.TransferQueues)},
+	if info.Namespace == "" {
+		return answer, nil
+	}
+	// Service Bus reports a missing entity this early. A token that may park names a partner's.
+	if path := entity.ParseAddress(audience).Path; path != "" && len(info.Partners) == 0 {
+		if _, err := c.server.namespace.Operator().Describe(path); err != nil {
+			answer = c.server.failure(err)
 		}
 	}
+	answer.properties = append(answer.properties,
+		codec.Pair{Key: stream.TokenNamespace, Value: info.Namespace},
+		codec.Pair{Key: stream.TokenPartners, Value: strings.Join(info.Partners, ",")},
+		codec.Pair{Key: stream.TokenTransferQueues, Value: int32(info.TransferQueues)})
 	return answer, nil
 }
 

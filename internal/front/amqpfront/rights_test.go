@@ -53,6 +53,14 @@ func TestRights(t *testing.T) {
 			judge(tc.mayReceive, err)
 		}
 	})
+	scenario(t, "$cbs takes one link, and reports a missing entity", func(b *broker) {
+		c := b.anonymous("ANONYMOUS")
+		cbs := c.node("$cbs")
+		_, err := c.attach(amqp.Attach{Target: &amqp.Terminus{Address: "$cbs"}})
+		b.refused(err, fault.NotAllowed)
+		cbs.ask([]any{"operation", "put-token", "name", "sb://shop.test/nowhere"}, token("", time.Hour))
+		b.equal("status", cbs.answer().status, 404)
+	})
 	scenario(t, "a wrong password", func(b *broker) {
 		if _, err := goamqp.NewConn(b.ctx, b.dial(), &goamqp.ConnOptions{SASLType: goamqp.SASLTypePlain("root", "guess")}); err == nil {
 			b.Error("signed in")
@@ -82,13 +90,12 @@ func TestLinksEndWithTheirGround(t *testing.T) {
 			b.ok(b.operator.PutKey(b.ctx, sas.Key{Name: "temp", Primary: sas.NewSecret(), Rights: sas.AllRights}))
 		}, fault.Unauthorized},
 		{"the queue is deleted", func(b *broker) { b.ok(b.operator.Delete(b.ctx, "q")) }, fault.NotFound},
-		{"the queue is disabled", func(b *broker) { b.update("q", func(d *entity.Description) { d.Status = entity.Disabled }) }, fault.Disabled},
 	} {
 		scenario(t, tc.name, func(b *broker) {
 			b.queue()
 			b.ok(b.operator.PutKey(b.ctx, key("temp", sas.AllRights)))
 			c := b.raw(amqp.Plain("temp", "temp"+secretSuffix))
-			idle, waiting := c.receiver("q", nil), c.receiver("q", nil)
+			idle, waiting := c.receiver("q"), c.receiver("q")
 			waiting.Grant(1, false)
 			sender := c.sender("q")
 			tc.change(b)
@@ -97,11 +104,19 @@ func TestLinksEndWithTheirGround(t *testing.T) {
 			}
 		})
 	}
+	scenario(t, "a disabled queue ends its receivers, and rejects sends", func(b *broker) {
+		b.queue()
+		c := b.root()
+		r, s := c.receiver("q"), c.sender("q")
+		b.update("q", func(d *entity.Description) { d.Status = entity.Disabled })
+		b.refused(r.ended(), fault.Disabled)
+		b.refused(s.send(0, encode("a")), fault.Disabled)
+	})
 	scenario(t, "a token expires, unless it is renewed", func(b *broker) {
 		b.queue()
 		c, start := b.anonymous("ANONYMOUS"), time.Now()
 		c.putToken("q", time.Minute)
-		links := []*link{c.sender("q"), c.receiver("q", nil)}
+		links := []*link{c.sender("q"), c.receiver("q")}
 		time.Sleep(50 * time.Second)
 		c.putToken("q", time.Minute)
 		for _, l := range links {
@@ -119,7 +134,7 @@ func TestShutdown(t *testing.T) {
 		b.create(entity.Queue, "sessions", nil, withSessions)
 		c := b.root()
 		go func() { _, _ = c.attach(sessionAttach("sessions", nil)) }()
-		c.receiver("sessions/$DeadLetterQueue", nil).Grant(1, false)
+		c.receiver("sessions/$DeadLetterQueue").Grant(1, false)
 		sender := c.sender("q")
 		go func() {
 			for sender.Send(&amqp.Message{Body: encode("m")}) == nil {

@@ -56,7 +56,7 @@ func TestSessions(t *testing.T) {
 	})
 	scenario(t, "state", func(b *broker) {
 		b.queue(withSessions)
-		for _, state := range [][]byte{[]byte("paid"), {}, nil} {
+		for _, state := range [][]byte{[]byte("paid"), nil} {
 			r := b.session("s")
 			b.ok(r.SetSessionState(b.ctx, state, nil))
 			b.ok(r.Close(b.ctx))

@@ -47,7 +47,7 @@ func TestSettlement(t *testing.T) {
 		play("dead-letter", func(b *broker, r *sb.Receiver, m *sb.ReceivedMessage) {
 			b.ok(r.DeadLetterMessage(b.ctx, m, &sb.DeadLetterOptions{Reason: new("why"), ErrorDescription: new("how"), PropertiesToModify: changes}))
 			b.expect(r)
-			m = b.expect(b.deadLetters("q"), "a")[0]
+			m = b.expect(b.deadLetters(), "a")[0]
 			b.equal("dead letter", []any{*m.DeadLetterReason, *m.DeadLetterErrorDescription, m.ApplicationProperties["tried"]}, "[why how 1]")
 		})
 		play("a lost lock", func(b *broker, r *sb.Receiver, m *sb.ReceivedMessage) {
@@ -79,6 +79,6 @@ func TestSettlement(t *testing.T) {
 			b.ok(r.AbandonMessage(b.ctx, b.expect(r, "a")[0], nil))
 		}
 		b.expect(r)
-		b.equal("reason", *b.expect(b.deadLetters("q"), "a")[0].DeadLetterReason, "MaxDeliveryCountExceeded")
+		b.equal("reason", *b.expect(b.deadLetters(), "a")[0].DeadLetterReason, "MaxDeliveryCountExceeded")
 	})
 }
