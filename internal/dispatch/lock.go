@@ -53,7 +53,7 @@ func (d *Dispatcher) find(q *queue, token codec.UUID) (machine.Seq, lock, error)
 	seq := machine.Seq(binary.BigEndian.Uint64(token[8:]))
 	l, locked := q.locks[seq]
 	if !locked || l.settling || token != d.token(seq, l.serial) {
-		return 0, l, fault.LockLost.Errorf("The lock supplied is invalid. Either the lock expired, or the message has already been removed from %q.", q.Entity.Path)
+		return 0, l, fault.LockLost.Errorf("The lock supplied is invalid. Either the lock expired, or the message has already been removed from the queue %q.", q.Entity.Path)
 	}
 	return seq, l, nil
 }

@@ -46,7 +46,7 @@ func (d *Dispatcher) open(durable *machine.Queue, bySession bool, now int64) (*q
 	case err != nil:
 		return nil, err
 	case durable.RequiresSession() && !bySession:
-		return nil, fault.NotAllowed.Errorf("%q requires sessions; accept a session to receive from it", e.Path)
+		return nil, fault.NotAllowed.Errorf("It is not possible for an entity that requires sessions to create a non-sessionful message receiver. Accept a session of %q instead.", e.Path)
 	case !durable.RequiresSession() && bySession:
 		return nil, fault.NotAllowed.Errorf("%q is not read by session; use a plain receiver", e.Path)
 	}

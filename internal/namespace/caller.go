@@ -1,6 +1,7 @@
 package namespace
 
 import (
+	"net/netip"
 	"slices"
 	"strings"
 	"sync"
@@ -17,6 +18,9 @@ const maxScopes = 4 * entity.MaxEntities
 // Caller is a client, and the credentials that it has proved. It is safe for
 // concurrent use.
 type Caller struct {
+	// Host, if set, is a name that the next tokens may use for this broker with no scheme or port.
+	Host string
+
 	ns       *Namespace
 	operator bool
 
@@ -56,7 +60,7 @@ type TokenInfo struct {
 
 // unauthorized words a refusal as Service Bus does; its SDKs look for the sub-code.
 func unauthorized(format string, args ...any) error {
-	return fault.Unauthorized.Errorf("Unauthorized access: "+format+". SubCode=40100", args...)
+	return fault.Unauthorized.Errorf("Unauthorized access. "+format+". SubCode=40100", args...)
 }
 
 // AddToken verifies a token for an audience, which is a URI or a path.
@@ -65,18 +69,18 @@ func (c *Caller) AddToken(audience string, text sas.Secret) (TokenInfo, error) {
 	if err != nil {
 		return TokenInfo{}, unauthorized("%v", err)
 	}
-	path, scope := entity.Fold(entity.PathOf(audience)), c.ns.scopeOf(token.Resource)
+	path, scope := entity.Fold(entity.PathOf(audience)), c.scopeOf(token.Resource)
 	if !entity.Covers(scope, path) {
-		return TokenInfo{}, unauthorized("the token is for %.300q, and does not cover %.300q", scope, path)
+		return TokenInfo{}, unauthorized("The token is for %.300q, and does not cover %.300q", scope, path)
 	}
 	proved := c.ns.prove(token.KeyName, token.SignedWith, func(keyring) []string {
 		return slices.DeleteFunc(slices.Collect(ancestry(path)), func(owner string) bool { return !owns(owner, path) })
 	})
 	switch {
 	case len(proved) == 0:
-		return TokenInfo{}, unauthorized("the token has an invalid signature, or there is no key %.300q for %.300q", token.KeyName, path)
+		return TokenInfo{}, unauthorized("The token has an invalid signature, or there is no key %.300q for %.300q", token.KeyName, path)
 	case !time.Now().Before(token.Expires):
-		return TokenInfo{}, unauthorized("the token expired at %s", token.Expires.UTC().Format(time.RFC3339))
+		return TokenInfo{}, fault.Unauthorized.Errorf("ExpiredToken: The token is expired. Expiration time: '%s'", token.Expires.UTC().Format(time.RFC3339))
 	}
 	if err := c.add(scope, proved, token.Expires); err != nil {
 		return TokenInfo{}, err
@@ -85,17 +89,16 @@ func (c *Caller) AddToken(audience string, text sas.Secret) (TokenInfo, error) {
 }
 
 // scopeOf is the folded path that a token's resource covers. Without a scheme,
-// the resource may start with a host or be a bare entity name.
-func (n *Namespace) scopeOf(resource string) string {
+// "orders.v2" could be a host or an entity, and to take an entity for a host
+// would widen its token to the whole namespace. So a host must be evident.
+func (c *Caller) scopeOf(resource string) string {
 	path := entity.Fold(entity.PathOf(resource))
 	first, rest, _ := strings.Cut(path, "/")
-	if strings.Contains(resource, "://") || !strings.ContainsAny(first, ".:") && first != "localhost" {
+	_, notIP := netip.ParseAddr(first)
+	evident := strings.Contains(first, ":") || notIP == nil || first == "localhost" ||
+		strings.HasPrefix(first, entity.Fold(c.ns.name)+".servicebus.") || first == entity.Fold(c.Host)
+	if strings.Contains(resource, "://") || !evident {
 		return path
-	}
-	for _, ring := range n.keyrings {
-		if _, isEntity := ring.keysOf(entity.ParseAddress(path).Path); isEntity {
-			return path
-		}
 	}
 	return rest
 }
@@ -104,7 +107,7 @@ func (n *Namespace) scopeOf(resource string) string {
 func (c *Caller) AddKey(name string, secret sas.Secret) error {
 	proved := c.ns.prove(name, secret.Equal, keyring.owners)
 	if len(proved) == 0 {
-		return unauthorized("there is no key %.300q with that secret", name)
+		return unauthorized("There is no key %.300q with that secret", name)
 	}
 	return c.add("", proved, time.Time{})
 }

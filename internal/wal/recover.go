@@ -144,7 +144,7 @@ func (l *Log) replay(s *segment, h header, data []byte) error {
 		if h.term >= l.state.Raft.Term {
 			l.state.Raft = hardState{Term: h.term, Vote: little.Uint64(data), Commit: h.index}
 		}
-	case h.index > l.last+1:
+	case h.index > l.last+1 && len(s.extents) > 0: // the first may lie above First, if a later one replaced it
 		return s.damage(l.end, fmt.Sprintf("entry %d follows entry %d", h.index, l.last))
 	default:
 		l.state.Terms = l.state.Terms[:l.state.termsThrough(h.index-1)]
