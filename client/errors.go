@@ -26,6 +26,8 @@ var (
 	// ErrInvalid is a message that can never be sent as it is, such as one with
 	// no session id for an entity that needs it.
 	ErrInvalid = errors.New("the message is invalid")
+	// ErrNotScheduled is a cancellation that came too late, or named no message.
+	ErrNotScheduled = errors.New("the message is not scheduled")
 	// ErrFull is a full entity or, during an outage, a full transfer queue.
 	ErrFull = errors.New("the entity is full")
 	// ErrUnconfirmed is a refusal by the secondary that the primary, which
@@ -62,7 +64,7 @@ var meanings = []meaning{
 	{fault.NotAllowed, ErrInvalid, "", false},
 	{fault.BadArgument, ErrInvalid, "", false},
 	{fault.NotImplemented, ErrInvalid, "", false},
-	{fault.MessageNotFound, ErrInvalid, azservicebus.CodeNotFound, false},
+	{fault.MessageNotFound, ErrNotScheduled, azservicebus.CodeNotFound, false},
 	{fault.QuotaExceeded, ErrFull, "", true},
 	{fault.StaleCatalog, ErrUnconfirmed, "", true},
 	{ErrClosed, ErrClosed, azservicebus.CodeClosed, false},

@@ -18,10 +18,12 @@ import (
 )
 
 const (
+	opSchedule      = "com.microsoft:schedule-message"
+	opCancel        = "com.microsoft:cancel-scheduled-message"
 	sequenceNumbers = "sequence-numbers"
-	// resolveTimeout is short because handles serve as well as what it waits for.
-	resolveTimeout = 2 * time.Second
-	requestTimeout = time.Minute
+	// shortcutTimeout is for a request that the caller can do without.
+	shortcutTimeout = 2 * time.Second
+	requestTimeout  = time.Minute
 	// cancelsPerMessage keeps a cancellation far below any entity's size limit.
 	cancelsPerMessage = 4096
 )
@@ -73,35 +75,52 @@ func schedule[M any](ctx context.Context, s *Sender, messages []M, convert func(
 	} else if parked {
 		return handles, nil
 	}
-	return d.resolve(ctx, handles), nil
+	if numbers, err := d.request(ctx, shortcutTimeout, stream.OpResolveHandles, numbersBody(handles)); err == nil && len(numbers) == len(handles) {
+		return numbers, nil
+	}
+	return handles, nil
 }
 
-// resolve turns handles into sequence numbers, if the primary answers in time.
-func (d *destination) resolve(ctx context.Context, handles []int64) []int64 {
-	ctx, cancel := context.WithTimeout(ctx, resolveTimeout)
-	defer cancel()
-	// A list, because go-amqp cuts an array of negative numbers to one byte each.
-	list := make([]any, len(handles))
-	for i, handle := range handles {
-		list[i] = handle
-	}
-	if numbers, err := d.request(ctx, stream.OpResolveHandles, map[string]any{sequenceNumbers: list}); err == nil && len(numbers) == len(handles) {
-		return numbers
-	}
-	return handles
-}
-
-// CancelScheduledMessages cancels by sequence number or handle. It is a send
-// like any other, so during an outage it is parked, and takes effect when it
-// gets home.
+// CancelScheduledMessages cancels by sequence number or handle, and returns
+// [ErrNotScheduled] if it is too late for one. During an outage the cancellation
+// is parked, and takes effect when it gets home, so it cannot report that.
 func (s *Sender) CancelScheduledMessages(ctx context.Context, numbers []int64, _ *azservicebus.CancelScheduledMessagesOptions) error {
 	status, err := s.primaryStatus(ctx)
 	if err != nil {
 		return err
 	}
-	if status.Links[failover.Primary].Stampless {
-		return s.destination.cancelByRequest(ctx, numbers)
+	d, primary := s.destination, status.Links[failover.Primary]
+	switch {
+	case primary.Stampless && slices.ContainsFunc(numbers, isHandle):
+		return newError(d.path, fault.NotImplemented.Errorf("the primary keeps no stamps, so it cannot cancel a message that was scheduled during an outage"))
+	case primary.Stampless:
+		_, err := d.request(ctx, requestTimeout, opCancel, numbersBody(numbers))
+		return err
+	case primary.Up && status.Route == Direct:
+		// Cancelling twice does no harm, so the stream can take over from a failure.
+		if _, err = d.request(ctx, shortcutTimeout, opCancel, numbersBody(numbers)); err == nil || stream.IsVerdict(err) || ctx.Err() != nil {
+			return err
+		}
 	}
+	return s.cancelInStream(ctx, numbers)
+}
+
+func isHandle(number int64) bool { return number < 0 }
+
+// numbersBody lists numbers in a request. An array is the standard form, but
+// go-amqp would cut an array of handles to one byte each.
+func numbersBody(numbers []int64) map[string]any {
+	if !slices.ContainsFunc(numbers, isHandle) {
+		return map[string]any{sequenceNumbers: numbers}
+	}
+	list := make([]any, len(numbers))
+	for i, number := range numbers {
+		list[i] = number
+	}
+	return map[string]any{sequenceNumbers: list}
+}
+
+func (s *Sender) cancelInStream(ctx context.Context, numbers []int64) error {
 	for chunk := range slices.Chunk(numbers, cancelsPerMessage) {
 		var body []byte
 		for _, number := range chunk {
@@ -145,20 +164,12 @@ func (d *destination) scheduleByRequest(ctx context.Context, messages [][]byte) 
 		}
 		entries[i] = entry
 	}
-	return d.request(ctx, "com.microsoft:schedule-message", map[string]any{"messages": entries})
-}
-
-func (d *destination) cancelByRequest(ctx context.Context, numbers []int64) error {
-	if slices.ContainsFunc(numbers, func(n int64) bool { return n < 0 }) {
-		return newError(d.path, fault.NotImplemented.Errorf("the primary keeps no stamps, so it cannot cancel a message that was scheduled during an outage"))
-	}
-	_, err := d.request(ctx, "com.microsoft:cancel-scheduled-message", map[string]any{sequenceNumbers: numbers})
-	return err
+	return d.request(ctx, requestTimeout, opSchedule, map[string]any{"messages": entries})
 }
 
 // request runs a management operation on the primary, once.
-func (d *destination) request(ctx context.Context, operation string, body map[string]any) ([]int64, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+func (d *destination) request(ctx context.Context, timeout time.Duration, operation string, body map[string]any) ([]int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	conn, err := d.client.regions[failover.Primary].connection(ctx)
 	if err == nil && !d.status().Links[failover.Primary].Up {

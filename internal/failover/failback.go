@@ -52,7 +52,8 @@ type failback struct {
 }
 
 func (f *failback) begin(now time.Time, holdDown time.Duration, fromDirect, manual bool) {
-	f.wellSince, f.manual, f.refused, f.grace, f.caughtUp = time.Time{}, manual, false, 0, false
+	f.wellSince, f.askedAt, f.nextMarker = time.Time{}, time.Time{}, time.Time{}
+	f.manual, f.refused, f.grace, f.caughtUp = manual, false, 0, false
 	switch {
 	case f.holdDown == 0 || fromDirect && now.Sub(f.endedAt) >= max(calm, f.holdDown):
 		f.holdDown = holdDown
@@ -61,7 +62,7 @@ func (f *failback) begin(now time.Time, holdDown time.Duration, fromDirect, manu
 	}
 }
 
-func (f *failback) primaryLost() { f.asking, f.wellSince = false, time.Time{} }
+func (f *failback) primaryLost() { f.asking, f.askedAt, f.wellSince = false, time.Time{}, time.Time{} }
 
 func (f *failback) holding() bool { return !f.holdUntil.IsZero() }
 

@@ -3,6 +3,7 @@ package remote
 import (
 	"cmp"
 	"errors"
+	"strings"
 
 	"github.com/Azure/go-amqp"
 
@@ -35,6 +36,12 @@ type lostError struct{ cause error }
 
 func lost(cause error) error { return lostError{cause} }
 
-func (e lostError) Error() string { return e.cause.Error() }
+func (e lostError) Error() string {
+	text := e.cause.Error()
+	if said, ok := errors.AsType[*amqp.Error](e.cause); ok && said.Description != "" {
+		return strings.Replace(text, said.Error(), said.Description, 1) // go-amqp prints the whole struct
+	}
+	return text
+}
 
 func (e lostError) Unwrap() []error { return []error{fault.Detached, e.cause} }
