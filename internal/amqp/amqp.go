@@ -19,7 +19,7 @@ const (
 	// MaxFrameSize is the largest frame that we read or write.
 	MaxFrameSize = 256 << 10
 	// MaxUntrusted is how many bytes a peer may send before [Conn.Trust].
-	MaxUntrusted = 2 * MaxFrameSize
+	MaxUntrusted = 128 << 10
 
 	// With this much unwritten, senders of messages wait.
 	sendBacklog = 512 << 10

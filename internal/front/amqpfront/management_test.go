@@ -101,12 +101,12 @@ func TestManagement(t *testing.T) {
 	scenario(t, "requests whose answers are never collected are bounded", func(b *broker) {
 		b.queue()
 		c := b.root()
-		m := c.node("q/$management")
-		var err error
-		for sent := 0; err == nil && sent < 10_000; sent++ {
-			err = m.requests.send(0, message.ValueBody(nil))
+		for limit, m := range map[int]*node{4096: c.node("q/$management"), 16: b.anonymous("").node("$cbs")} {
+			for range limit {
+				b.ok(m.requests.send(0, message.ValueBody(nil)))
+			}
+			b.refused(m.requests.send(0, message.ValueBody(nil)), fault.Busy)
 		}
-		b.refused(err, fault.Busy)
 		b.ok(c.sender("q").send(0, encode("a")))
 	})
 }
