@@ -4,14 +4,17 @@ import (
 	"context"
 	"fmt"
 	"hash/crc32"
+	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
 
 	"github.com/twinbus/twinbus/internal/brokertest"
+	"github.com/twinbus/twinbus/primary"
 )
 
 // fate is the most that clients have been told, or have asked, about a message.
@@ -97,6 +100,19 @@ func (l *crashLedger) completeAll(ctx context.Context, client *azservicebus.Clie
 	}
 }
 
+// churn passes large messages through another queue, so that the kills meet
+// new segments, checkpoints and compaction.
+func churn(ctx context.Context, client *azservicebus.Client, megabytes *atomic.Int32) {
+	sender, ballast := must(client.NewSender("ballast", nil)), &azservicebus.Message{Body: make([]byte, 1<<20)}
+	receiver := must(client.NewReceiverForQueue("ballast", &azservicebus.ReceiverOptions{ReceiveMode: azservicebus.ReceiveModeReceiveAndDelete}))
+	for sender.SendMessage(ctx, ballast, nil) == nil {
+		if _, err := receiver.ReceiveMessages(ctx, 1, nil); err != nil {
+			return
+		}
+		megabytes.Add(1)
+	}
+}
+
 // audit compares the whole queue with the ledger.
 func (l *crashLedger) audit(ctx context.Context, client *azservicebus.Client) (present int) {
 	receiver, found := must(client.NewReceiverForQueue("q", nil)), map[string]bool{}
@@ -120,7 +136,7 @@ func TestKillsUnderLoadLoseNothingAndReviveNothing(t *testing.T) {
 	t.Parallel()
 	const kills, senders, receivers = 8, 4, 3
 	ledger := &crashLedger{t: t, fates: map[string]fate{}}
-	broker := brokertest.StartProcess(t, brokertest.Binary(t), "entities: {queues: [{name: q, lock-duration: 5m, max-delivery-count: 100}]}")
+	broker := brokertest.StartProcess(t, brokertest.Binary(t), "entities: {queues: [{name: q, lock-duration: 5m, max-delivery-count: 100}, {name: ballast, max-message-kb: 2048}]}")
 	present := 0
 	for round := 0; round < kills && !t.Failed(); round++ {
 		ctx, stop := context.WithCancel(bounded(t))
@@ -133,7 +149,10 @@ func TestKillsUnderLoadLoseNothingAndReviveNothing(t *testing.T) {
 				load.Go(func() { ledger.completeAll(ctx, client) })
 			}
 		}
-		for ledger.count(completed) < enough {
+		var megabytes atomic.Int32
+		churner := brokertest.Client(t, broker)
+		load.Go(func() { churn(ctx, churner, &megabytes) })
+		for ledger.count(completed) < enough || megabytes.Load() < 22 {
 			check(ctx.Err())
 			time.Sleep(time.Millisecond)
 		}
@@ -143,6 +162,9 @@ func TestKillsUnderLoadLoseNothingAndReviveNothing(t *testing.T) {
 
 		broker.Start()
 		present = ledger.audit(bounded(t), brokertest.Client(t, broker))
+	}
+	if checkpoints := must(filepath.Glob(filepath.Join(broker.Dir, primary.DefaultData, "namespace", "*checkpoint*"))); len(checkpoints) == 0 {
+		t.Error("the load was too light to bring on a checkpoint")
 	}
 	if present == 0 {
 		t.Error("the queue was empty at the last kill, which proves nothing")
