@@ -59,6 +59,7 @@ func (u *user) expect(status int, want, request, body string, headers ...string)
 	for ; len(headers) > 0; headers = headers[2:] {
 		r.Header.Set(headers[0], headers[1])
 	}
+	r.Host = r.Header.Get("Host")
 	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(r)
 	if err != nil {
 		u.t.Fatal(err)

@@ -9,8 +9,8 @@ import (
 	"github.com/twinbus/twinbus/primary"
 )
 
-func pair(key, schemaType, text string) string {
-	return `<KeyValueOfstringanyType><Key>` + key + `</Key><Value p4:type="l28:` + schemaType +
+func parameter(schemaType, text string) string {
+	return `<KeyValueOfstringanyType><Key>@p</Key><Value p4:type="l28:` + schemaType +
 		`" xmlns:l28="http://www.w3.org/2001/XMLSchema">` + text + `</Value></KeyValueOfstringanyType>`
 }
 
@@ -67,7 +67,7 @@ func TestParameterTypes(t *testing.T) {
 		{"base64Binary", "AQI=", "base64Binary", "AQI="},
 	} {
 		want := `<Value i:type="d6p1:` + tc[2] + `" xmlns:d6p1="http://www.w3.org/2001/XMLSchema">` + tc[3] + `</Value>`
-		u.expect(201, want, "PUT /t/Subscriptions/s/Rules/"+tc[0], sqlRule("x = @p", pair("@p", tc[0], tc[1])))
+		u.expect(201, want, "PUT /t/Subscriptions/s/Rules/"+tc[0], sqlRule("x = @p", parameter(tc[0], tc[1])))
 	}
 }
 
@@ -98,9 +98,9 @@ func TestBadRequestsNameTheCauseAndChangeNothing(t *testing.T) {
 		{404, "could not be found", "DELETE /%01%ff", ""},
 		{400, "at character 5, expected a value", putRule, sqlRule("x = )", "")},
 		{400, "at character 1", "PUT /t/Subscriptions/q", entry("SubscriptionDescription", `<DefaultRuleDescription><Filter i:type="SqlFilter"/></DefaultRuleDescription>`)},
-		{400, "the value of &quot;@p&quot;", putRule, sqlRule("x = @p", pair("@p", "int", "five"))},
-		{400, "its type is &quot;QName&quot;", putRule, sqlRule("x = @p", pair("@p", "QName", "x"))},
-		{400, "two values for", putRule, sqlRule("x = @p", pair("@p", "int", "1")+pair("@p", "int", "2"))},
+		{400, "the value of &quot;@p&quot;", putRule, sqlRule("x = @p", parameter("int", "five"))},
+		{400, "its type is &quot;QName&quot;", putRule, sqlRule("x = @p", parameter("QName", "x"))},
+		{400, "two values for", putRule, sqlRule("x = @p", parameter("int", "1")+parameter("int", "2"))},
 		{400, "the Filter's type is", putRule, entry("RuleDescription", "<Filter><SqlExpression>1=0</SqlExpression></Filter>")},
 		{400, "the Action's type is", putRule, entry("RuleDescription", "<Action><SqlExpression>SET a = 1</SqlExpression></Action>")},
 		{400, "$skip is &quot;-1&quot;", "GET /$Resources/Queues?$skip=-1", ""},

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
+	"net/url"
 
 	"github.com/twinbus/twinbus/internal/entity"
 	"github.com/twinbus/twinbus/internal/fault"
@@ -17,6 +18,10 @@ func (c *call) holds(header, path string, right sas.Rights) error {
 		return fault.Unauthorized.Errorf("the request has no %s header with a shared access signature", header)
 	}
 	caller := c.namespace.NewCaller()
+	if header != "Authorization" {
+		// For forwarding, the JavaScript SDK signs the bare name of the host.
+		caller.Host = (&url.URL{Host: c.r.Host}).Hostname()
+	}
 	if _, err := caller.AddToken(path, token); err != nil {
 		return err
 	}

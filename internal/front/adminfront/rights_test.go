@@ -10,6 +10,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus/admin"
 
 	"github.com/twinbus/twinbus/internal/brokertest"
+	"github.com/twinbus/twinbus/internal/sas"
 	"github.com/twinbus/twinbus/primary"
 )
 
@@ -82,6 +83,14 @@ func TestAnEntitysKeyManagesOnlyThatEntity(t *testing.T) {
 		team.expect(201, "private", request, body, append(ownToken, root.token("private"))...)
 		root.expect(200, "private", request, body, "If-Match", "*")
 	}
+}
+
+func TestABareHostNameCoversOnlyForwarding(t *testing.T) {
+	root := start(t, brokertest.Queues("target"))
+	bare := string(sas.Sign("bus.example", root.connection.KeyName, root.connection.Key, time.Now().Add(time.Hour)))
+	root.expect(401, "does not cover", "GET /target", "", "Host", "bus.example", "Authorization", bare)
+	root.expect(201, "", "PUT /q", entry("QueueDescription", "<ForwardTo>target</ForwardTo>"),
+		"Host", "bus.example", "Authorization", root.token("q"), "ServiceBusSupplementaryAuthorization", bare)
 }
 
 func TestNamespaceKeys(t *testing.T) {
