@@ -28,6 +28,10 @@ linters:
     - wastedassign
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # Conditions are constants that read as fault.NotFound, not sentinel variables.
+      - path: internal/fault/
+        linters: [errname]
   settings:
     nolintlint:
       require-explanation: true

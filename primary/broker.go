@@ -120,6 +120,7 @@ func (b *Broker) openNamespace(entities []declare.Entity) error {
 		Name:     b.config.name(),
 		Dir:      b.dir.Path(datadir.Namespace),
 		Keys:     keys,
+		IsHost:   func(name string) bool { return b.serverTLS.Certificates[0].Leaf.VerifyHostname(name) == nil },
 		NoStamps: isFalse(b.config.Stamps),
 		Logger:   b.config.Logger,
 	})

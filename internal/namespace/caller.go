@@ -96,7 +96,7 @@ func (c *Caller) scopeOf(resource string) string {
 	first, rest, _ := strings.Cut(path, "/")
 	_, notIP := netip.ParseAddr(first)
 	evident := strings.Contains(first, ":") || notIP == nil || first == "localhost" ||
-		strings.HasPrefix(first, entity.Fold(c.ns.name)+".servicebus.") || first == entity.Fold(c.Host)
+		first == entity.Fold(c.Host) || c.ns.isHost != nil && c.ns.isHost(first)
 	if strings.Contains(resource, "://") || !evident {
 		return path
 	}

@@ -30,6 +30,8 @@ type Config struct {
 	// Keys replace those that the last Config gave. Keys added by [Caller.PutKey] stay.
 	Keys   []sas.Key
 	Logger *slog.Logger
+	// IsHost, if set, says whether a DNS name is one of the broker's own.
+	IsHost func(name string) bool
 	// NoStamps makes the broker ignore stamps, as hosted Service Bus does. It is
 	// for tests and drills.
 	NoStamps bool
@@ -39,6 +41,7 @@ type Config struct {
 type Namespace struct {
 	name     string
 	noStamps bool
+	isHost   func(string) bool
 	shard    *shard.Shard
 	standby  Standby
 	partners partnerReports
@@ -58,7 +61,7 @@ func Open(config Config) (*Namespace, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &Namespace{name: config.Name, noStamps: config.NoStamps, shard: s, standby: noStandby{}, changed: make(chan struct{})}
+	n := &Namespace{name: config.Name, noStamps: config.NoStamps, isHost: config.IsHost, shard: s, standby: noStandby{}, changed: make(chan struct{})}
 	// If even this cannot be written, the broker must not run on keys that may be revoked.
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()

@@ -136,7 +136,7 @@ func (s *Shard) advance() (err error) {
 	defer func() {
 		switch cause := recover().(type) {
 		case nil:
-		case storageFault:
+		case storageError:
 			err = cause.error
 		default:
 			panic(cause)
@@ -202,12 +202,12 @@ func (s *Shard) applyLocked(entry *pb.Entry) (results []machine.Result, err erro
 // panic with only its text.
 type guardedStorage struct{ *wal.Log }
 
-type storageFault struct{ error }
+type storageError struct{ error }
 
 func (g guardedStorage) Entries(lo, hi, maxSize uint64) ([]*pb.Entry, error) {
 	entries, err := g.Log.Entries(lo, hi, maxSize)
 	if err != nil && !errors.Is(err, raft.ErrCompacted) {
-		panic(storageFault{err})
+		panic(storageError{err})
 	}
 	return entries, err
 }

@@ -188,7 +188,7 @@ func (l *Log) track(s *segment, index, term uint64, position int64) {
 	}
 	s.extents = append(s.extents, extent{index: index, position: uint32(position)})
 	if terms := l.state.Terms; len(terms) == 0 || terms[len(terms)-1].Term != term {
-		l.state.Terms = append(terms, termStart{Index: index, Term: term})
+		l.state.Terms = append(l.state.Terms, termStart{Index: index, Term: term})
 	}
 	l.last = index
 }

@@ -98,7 +98,7 @@ func (s *segment) readRecord(position int64) (header, []byte, error) {
 		return header{}, nil, err
 	}
 	if length := parseHeader(b).length; length <= maxEntrySize {
-		b = append(b, make([]byte, length)...)
+		b = slices.Grow(b, int(length))[:headerSize+length]
 		if err := s.readAt(b[headerSize:], position+headerSize); err != nil {
 			return header{}, nil, err
 		}

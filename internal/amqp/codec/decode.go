@@ -98,9 +98,16 @@ func decodeItems(code byte, content []byte) []any {
 	return values
 }
 
-func decodeArray(code byte, content []byte) Array {
-	count, rest, _ := cutNumber(code, content)
-	code, rest, _, _ = skipConstructor(rest, MaxDepth)
+// maxWeightless is the longest array that is decoded if its elements take no
+// bytes, as null does. A longer one would fill far more memory than it came in.
+const maxWeightless = 8
+
+func decodeArray(code byte, content []byte) any {
+	count, elements, _ := cutNumber(code, content)
+	code, rest, _, _ := skipConstructor(elements, MaxDepth)
+	if code < codeUbyte && count > maxWeightless {
+		return Raw(appendWide(nil, codeArray32, append(counted(int(count)), elements...)))
+	}
 	values := make(Array, count)
 	for i := range values {
 		content, rest, _ = cut(code, rest)
