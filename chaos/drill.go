@@ -129,9 +129,20 @@ func (d *drill) sendThroughFaults(ctx context.Context) error {
 	if err := faults.Wait(); err != nil {
 		return err
 	}
-	d.await(ctx, d.scenario.Patience, func() bool { return d.journal.parking() == 0 })
-	sleep(ctx, max(d.scenario.Duration-d.now(), afterglow))
+	d.awaitFailback(ctx)
 	return nil
+}
+
+// awaitFailback returns once the scenario has had its time and all senders
+// have stayed with the primary for a while, or when its patience runs out.
+func (d *drill) awaitFailback(ctx context.Context) {
+	calmSince := d.now()
+	d.await(ctx, max(d.scenario.Duration-d.now(), afterglow)+d.scenario.Patience, func() bool {
+		if d.journal.parking() > 0 {
+			calmSince = d.now()
+		}
+		return d.now() >= max(d.scenario.Duration, calmSince+afterglow)
+	})
 }
 
 func (d *drill) play(ctx context.Context, f Fault) error {

@@ -135,14 +135,17 @@ func TestWithBothRegionsDownTheDrillFailsAndWritesItsReports(t *testing.T) {
 	cmd, _ := command(t, "drill", "both.yaml", "--json", "-", "--junit", "junit.xml", "--html", "report.html")
 	check(os.WriteFile(filepath.Join(cmd.Dir, "both.yaml"), []byte(`
 duration: 1s
+patience: 1m
 load: {senders: 2, rate: 100, timeout: 300ms}
 faults:
   - {kind: kill, at: 300ms, for: 1500ms}
   - {kind: kill, target: secondary, at: 300ms, for: 1500ms}
 `), 0o600))
+	var progress strings.Builder
+	cmd.Stderr = &progress
 	output, err := cmd.Output()
-	if exit, failed := errors.AsType[*exec.ExitError](err); !failed || !bytes.Contains(exit.Stderr, []byte("drill both failed: Available\n")) {
-		t.Fatalf("%v:\n%s", err, output)
+	if cmd.ProcessState.ExitCode() != 1 || !strings.HasSuffix(progress.String(), "drill both failed: Available\n") {
+		t.Fatalf("%v:\n%s", err, &progress)
 	}
 	var report map[string]any
 	check(json.Unmarshal(output, &report))

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/twinbus/twinbus/internal/impair"
@@ -95,9 +96,9 @@ func (f Fault) effect() impair.Effect {
 func (f Fault) String() string {
 	switch path := f.path(); {
 	case f.Kind == Kill:
-		return "the " + f.target() + " is killed"
+		return f.subject() + " is killed"
 	case f.Kind == Freeze:
-		return "the " + f.target() + " is frozen"
+		return f.subject() + " is frozen"
 	case f.Kind == FullDisk:
 		return "the " + f.target() + "'s disk is full"
 	case f.Kind == Delay:
@@ -116,14 +117,26 @@ func (f Fault) String() string {
 func (f Fault) ending() string {
 	switch f.Kind {
 	case Kill:
-		return "the " + f.target() + " is running again"
+		return f.subject() + " is running again"
 	case Freeze:
-		return "the " + f.target() + " is thawed"
+		return f.subject() + " is thawed"
 	case FullDisk:
 		return "the " + f.target() + "'s disk has room again"
+	case Delay:
+		return "round trips " + f.path() + " are back to normal"
+	case Bandwidth:
+		return "the link " + f.path() + " has its bandwidth back"
 	default:
-		return "the link " + f.path() + " is rid of its " + map[Kind]string{Blackhole: "black hole", Delay: "delay", Bandwidth: "bottleneck"}[f.Kind]
+		return "the link " + f.path() + " carries traffic again"
 	}
+}
+
+// subject names what a kill or a freeze strikes.
+func (f Fault) subject() string {
+	if strings.Contains(f.Target, "-") {
+		return f.Target // syphon-2
+	}
+	return "the " + f.target()
 }
 
 func (f Fault) path() string {

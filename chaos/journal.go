@@ -2,7 +2,9 @@ package chaos
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"sync"
 	"time"
@@ -67,7 +69,11 @@ func (j *journal) add(now time.Duration, e Event) {
 		}
 	}
 	if e.verb != "" {
-		e.Text = fmt.Sprintf("1 %s %s%s", e.subject, e.verb, e.cause)
+		article := "a"
+		if e.subject == "sender" && len(j.failovers) == 1 {
+			article = "the"
+		}
+		e.Text = fmt.Sprintf("%s %s %s%s", article, e.subject, e.verb, e.cause)
 	}
 	if len(j.events) < maxEvents {
 		j.events = append(j.events, e)
@@ -77,6 +83,9 @@ func (j *journal) add(now time.Duration, e Event) {
 func because(cause error) string {
 	if cause == nil {
 		return ""
+	}
+	if errors.Is(cause, io.EOF) {
+		return " (the connection was dropped)"
 	}
 	return " (" + cause.Error() + ")"
 }

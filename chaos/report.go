@@ -142,7 +142,7 @@ func (r *Report) checkExpectations(s *Scenario, j *journal) {
 	switch limit := ledger.Millis(e.Recovery); {
 	case len(j.outages) == 0:
 	case len(j.parked) > 0:
-		r.check("Recovery", true, false, "%d senders were still parking at the end", len(j.parked))
+		r.check("Recovery", true, false, "%d of %d senders still parking at the end", len(j.parked), s.Load.Senders)
 	case r.Recovery == nil: // Kept has said why
 	case limit > 0:
 		r.check("Recovery", true, *r.Recovery <= limit, "%v after the last fault, limit %v", *r.Recovery, limit)
@@ -166,7 +166,7 @@ func (r *Report) describeScope(s *Scenario, st stage) {
 	}
 	r.Tested = []string{
 		st.setting(),
-		fmt.Sprintf("%d paired Go clients with default settings, sending to %s: up to %d messages a second, of %d bytes, %s at a time.",
+		fmt.Sprintf("%d paired Go clients with default settings, sending to %s: about %d messages a second of %d bytes, %s in each send.",
 			load.Senders, queue, load.Rate, load.Size, span(1, load.Batch)),
 	}
 	for _, f := range s.Faults {

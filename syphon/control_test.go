@@ -28,7 +28,7 @@ func TestAnOperatorSteersTheSyphonInsideASecondary(t *testing.T) {
 	}
 	p := r.parker("orders")
 	p.oneByOne("a")
-	r.awaitCount("orders", 1)
+	r.awaitOrders(1)
 
 	stranger := operator
 	stranger.Connection.Key = sas.NewSecret()
@@ -49,7 +49,7 @@ func TestAnOperatorSteersTheSyphonInsideASecondary(t *testing.T) {
 		t.Errorf("rate %d", got)
 	}
 	call(http.MethodPost, "/resume", syphon.Request{Namespace: "Shop"})
-	r.awaitCount("orders", 3)
+	r.awaitOrders(3)
 }
 
 func TestMetrics(t *testing.T) {

@@ -157,9 +157,9 @@ func (r *rig) expect(queue string, want ...string) {
 	}
 }
 
-func (r *rig) awaitCount(queue string, n int) {
+func (r *rig) awaitOrders(n int) {
 	r.tb.Helper()
-	r.until(fmt.Sprint(queue, " holds ", n), func() bool { return len(r.bodies(queue)) >= n })
+	r.until(fmt.Sprint("orders holds ", n), func() bool { return len(r.bodies("orders")) >= n })
 }
 
 // parker is one stream, parking in the first transfer queue.

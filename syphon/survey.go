@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/Azure/go-amqp"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/twinbus/twinbus/internal/amqp/codec"
 	"github.com/twinbus/twinbus/internal/entity"
@@ -76,17 +78,32 @@ func (s *Syphon) survey(ctx context.Context, away *connection) (map[string]backl
 	if away.facts.Namespace == "" {
 		measure = s.peekBacklog
 	}
-	found := map[string]backlog{}
-	for _, queue := range s.transferQueues(away) {
-		err := measure(ctx, away, queue, func(path string, b backlog) { found[path] = found[path].plus(b) })
-		if err == nil {
-			err = measure(ctx, away, deadLetters(queue), func(path string, b backlog) { found[path] = found[path].plus(backlog{dead: max(b.messages, 1)}) })
-		}
-		if err != nil && !away.lacks(err) {
-			return nil, fmt.Errorf("measure %s: %w", queue, err)
-		}
+	var (
+		mu     sync.Mutex
+		found  = map[string]backlog{}
+		queues errgroup.Group
+	)
+	add := func(path string, b backlog) {
+		mu.Lock()
+		defer mu.Unlock()
+		found[path] = found[path].plus(b)
 	}
-	return found, nil
+	// All at once, as each answer may wait behind megabytes of messages.
+	queues.SetLimit(stream.DefaultTransferQueues)
+	for _, queue := range s.transferQueues(away) {
+		queues.Go(func() error {
+			// In this order, a message that is dead-lettered meanwhile cannot be missed.
+			err := measure(ctx, away, queue, add)
+			if err == nil {
+				err = measure(ctx, away, deadLetters(queue), func(path string, b backlog) { add(path, backlog{dead: max(b.messages, 1)}) })
+			}
+			if err != nil && !away.lacks(err) {
+				return fmt.Errorf("measure %s: %w", queue, err)
+			}
+			return nil
+		})
+	}
+	return found, queues.Wait()
 }
 
 // lacks reports whether err says that a transfer queue has not been needed yet.

@@ -85,7 +85,7 @@ func TestKeepsWhatThePrimaryHasNotAcknowledged(t *testing.T) {
 	r.config.Patience = 500 * time.Millisecond
 	s, p := r.start(), r.parker("orders")
 	p.oneByOne("a")
-	r.awaitCount("orders", 1)
+	r.awaitOrders(1)
 	heal := r.toHome.Apply(impair.Effect{HoldOutbound: true})
 	p.oneByOne("b")
 	r.until("the syphon notices the silence", func() bool { return s.Status().PrimaryProblem != "" })
@@ -107,7 +107,7 @@ func TestNoticesASilentSecondary(t *testing.T) {
 	r.until("it notices", func() bool { return s.Status().SecondaryProblem != "" })
 	r.parker("orders").oneByOne("a")
 	heal()
-	r.awaitCount("orders", 1)
+	r.awaitOrders(1)
 }
 
 func TestADisabledDestinationHoldsUpNoOther(t *testing.T) {
@@ -128,7 +128,7 @@ func TestADisabledDestinationHoldsUpNoOther(t *testing.T) {
 	})
 	for i := range 5 {
 		r.parker("orders").oneByOne("order")
-		r.awaitCount("orders", i+1)
+		r.awaitOrders(i+1)
 	}
 	r.expect("invoices")
 	r.setStatus("invoices", admin.EntityStatusActive)
@@ -148,7 +148,7 @@ func TestAFullDestinationWaitsAndKeepsItsOrder(t *testing.T) {
 	s := r.start()
 	r.until("it is full", func() bool { return destination(s, "orders").Problem != "" })
 	r.update("orders", func(q *admin.QueueProperties) { q.MaxSizeInMegabytes = new(int32(1024)) })
-	r.awaitCount("orders", len(bodies))
+	r.awaitOrders(len(bodies))
 	r.expect("orders", bodies...)
 }
 
@@ -217,7 +217,7 @@ func TestAStreamIsNotClosedBeforeItsParcelsAreSettled(t *testing.T) {
 	// The delay leaves time to cut the secondary off between the primary's commit and its answer.
 	prompt := r.toHome.Apply(impair.Effect{Delay: 400 * time.Millisecond})
 	s := r.start()
-	r.awaitCount("orders", 2)
+	r.awaitOrders(2)
 	r.toAway.Apply(impair.Effect{Reset: true})()
 	r.until("the answer is in", func() bool { return destination(s, "orders").Delivered >= 2 })
 	prompt()
@@ -235,12 +235,12 @@ func TestRateLimit(t *testing.T) {
 	r.parker("orders").together(messages...)
 	r.config.Rate = 200
 	began, s := time.Now(), r.start()
-	r.awaitCount("orders", 100)
+	r.awaitOrders(100)
 	if got, most := len(r.bodies("orders")), int(200*time.Since(began).Seconds())+20; got > most {
 		t.Errorf("%d messages were sent, limit %d", got, most)
 	}
 	s.SetRate(0)
-	r.awaitCount("orders", 2000)
+	r.awaitOrders(2000)
 }
 
 func TestEstimatesTheTimeToDrain(t *testing.T) {

@@ -42,8 +42,11 @@ func (c Client) Call(ctx context.Context, method, path string, in, out any) erro
 		return err
 	}
 	answer, err := c.do(ctx, method, url.URL{Path: path}, "application/json", body)
-	if err != nil || out == nil {
+	switch {
+	case err != nil || out == nil:
 		return err
+	case !json.Valid(answer): // the admin API answers for any path that nothing else claims
+		return fault.NotFound.Errorf("%s does not serve %s", c.Connection.Host, path)
 	}
 	return json.Unmarshal(answer, out)
 }
