@@ -111,6 +111,15 @@ func (b *Broker) claimFolder() error {
 	return err
 }
 
+// bears reports whether the broker's certificate is for this host name.
+func (b *Broker) bears(name string) bool {
+	if b.serverTLS.GetCertificate == nil {
+		return b.serverTLS.Certificates[0].Leaf.VerifyHostname(name) == nil
+	}
+	certificate, err := b.serverTLS.GetCertificate(nil)
+	return err == nil && certificate.Leaf.VerifyHostname(name) == nil
+}
+
 func (b *Broker) openNamespace(entities []declare.Entity) error {
 	keys, err := b.config.keys(datadir.Dir.EnsureRootKey)
 	if err != nil {
@@ -120,7 +129,7 @@ func (b *Broker) openNamespace(entities []declare.Entity) error {
 		Name:     b.config.name(),
 		Dir:      b.dir.Path(datadir.Namespace),
 		Keys:     keys,
-		IsHost:   func(name string) bool { return b.serverTLS.Certificates[0].Leaf.VerifyHostname(name) == nil },
+		IsHost:   b.bears,
 		NoStamps: isFalse(b.config.Stamps),
 		Logger:   b.config.Logger,
 	})
