@@ -3,13 +3,16 @@
 GO ?= go
 export CGO_ENABLED = 0
 
-.PHONY: build demo test race lint bench conformance clean
+.PHONY: build demo drills test race lint bench conformance clean
 
 build:
 	$(GO) build -trimpath -o bin/twinbus ./cmd/twinbus
 
 demo: build
 	bin/twinbus demo
+
+drills: build
+	bin/twinbus drill --all
 
 test:
 	$(GO) test ./...
