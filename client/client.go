@@ -31,14 +31,12 @@ import (
 	"github.com/twinbus/twinbus/internal/failover"
 )
 
-// linger is how long a destination keeps its links after its last Sender closes.
-const linger = time.Minute
-
 // Client holds one connection to each region. It is safe for concurrent use,
 // and a process needs only one for a namespace.
 type Client struct {
 	options     Options
-	regions     [2]*region // by failover.Side
+	linger      time.Duration // how long a destination keeps its links after its last Sender closes
+	regions     [2]*region    // by failover.Side
 	primaryName atomic.Pointer[string]
 	events      *events
 	metrics     *metrics
@@ -55,7 +53,7 @@ type Client struct {
 // of the secondary that stands by for it. options may be nil. It connects when
 // the first Sender is made, and in the background, so either region may be down.
 func New(primary, secondary string, options *Options) (*Client, error) {
-	c := &Client{destinations: map[string]*destination{}}
+	c := &Client{linger: time.Minute, destinations: map[string]*destination{}}
 	var err error
 	if c.options, err = options.checked(); err != nil {
 		return nil, err
@@ -110,16 +108,16 @@ func (c *Client) release(s *Sender) {
 		return
 	}
 	if d.idle != nil {
-		d.idle.Reset(linger)
+		d.idle.Reset(c.linger)
 		return
 	}
-	d.idle = time.AfterFunc(linger, func() {
+	d.idle = time.AfterFunc(c.linger, func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		switch status := d.status(); {
 		case c.closed || len(d.senders) > 0 || c.destinations[entity.Fold(d.path)] != d:
 		case status.Route != failover.Direct || status.Pending > 0:
-			d.idle.Reset(linger)
+			d.idle.Reset(c.linger)
 		default:
 			delete(c.destinations, entity.Fold(d.path))
 			d.close()

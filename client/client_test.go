@@ -17,7 +17,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
 	"github.com/twinbus/twinbus/client"
+	"github.com/twinbus/twinbus/internal/brokertest"
 	"github.com/twinbus/twinbus/internal/sas"
+	"github.com/twinbus/twinbus/primary"
 )
 
 func TestNewNamesWhatIsWrong(t *testing.T) {
@@ -76,6 +78,53 @@ func TestSendersOfOneEntityShareTheirOrder(t *testing.T) {
 	p.syphon.Resume()
 	p.awaitRoute(c, "orders", client.Direct)
 	p.awaitBodies("orders", "parked", "behind it")
+}
+
+func TestIdleDestinationGoesOnlyOnceItsBacklogIsHome(t *testing.T) {
+	t.Parallel()
+	p := newPair(t)
+	c := p.client()
+	c.SetLinger(time.Millisecond)
+	awaitDestinations := func(want int) {
+		t.Helper()
+		eventually(t, func() error {
+			if got := c.State().Destinations; len(got) != want {
+				return fmt.Errorf("want %d destinations, have %+v", want, got)
+			}
+			return nil
+		})
+	}
+	parked, idle := p.sender(c, "orders"), p.sender(c, "other")
+	check(t, p.syphon.Pause(t.Context()))
+	end := p.outage(dead)
+	send(t, parked, text("a"))
+	end()
+	check(t, errors.Join(parked.Close(t.Context()), idle.Close(t.Context())))
+	awaitDestinations(1)
+	p.awaitRoute(c, "orders", client.Parked)
+	p.syphon.Resume()
+	awaitDestinations(0)
+	send(t, must(c.NewSender("orders", nil)), text("b"))
+	p.awaitBodies("orders", "a", "b")
+}
+
+func TestPrimaryNameIsNotGuessedAmongSeveral(t *testing.T) {
+	t.Parallel()
+	p := newPair(t, func(_, second *primary.Config) {
+		other := brokertest.Start(t, primary.Config{Namespace: "shop-asia"})
+		second.SecondaryFor = []primary.Partner{{Namespace: "shop-asia", Connection: other.ConnectionString(), Syphon: new(false)}}
+	})
+	p.secondaryString = through(p.toSecondary, p.secondary)
+	p.sender(p.client(), "orders") // the primary tells its name
+	end := p.outage(dead)
+	c := p.client()
+	must(c.NewSender("orders", nil))
+	p.await(c, "orders", "advice", func(d client.DestinationState) bool {
+		return strings.Contains(fmt.Sprint(d.StandbyErr), "set Options.Namespace")
+	})
+	send(t, must(p.client(func(o *client.Options) { o.Namespace = primaryName }).NewSender("orders", nil)), text("a"))
+	end()
+	p.awaitBodies("orders", "a")
 }
 
 func TestCloseGivesUpWhenItsContextEnds(t *testing.T) {

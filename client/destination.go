@@ -24,6 +24,8 @@ type destination struct {
 	stop   context.CancelFunc
 	tasks  sync.WaitGroup
 
+	transferQueues int // their number when the stream chose one; only the secondary's opener uses it
+
 	// Guarded by the client's lock.
 	senders map[*Sender]struct{}
 	idle    *time.Timer

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 	"os"
 	"path/filepath"
 	"strings"
@@ -31,12 +30,12 @@ func Example() {
 		},
 	})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer c.Close(ctx)
 	sender, err := c.NewSender("orders", nil)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	<-standbyReady
 
@@ -54,7 +53,7 @@ func ExampleSender_SendMessageAsync() {
 
 	for i := range 1000 {
 		if _, err := sender.SendMessageAsync(ctx, &azservicebus.Message{Body: fmt.Append(nil, "order ", i)}); err != nil {
-			log.Fatal(err)
+			panic(err)
 		}
 	}
 	fmt.Println(sender.Flush(ctx))
@@ -69,7 +68,7 @@ func ExampleSender_ScheduleMessages() {
 	reminder := []*azservicebus.Message{{Body: []byte("pay now")}}
 	numbers, err := sender.ScheduleMessages(ctx, reminder, time.Now().Add(time.Hour), nil)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	fmt.Println(len(numbers), sender.CancelScheduledMessages(ctx, numbers, nil))
 	// Output: 1 <nil>
@@ -110,7 +109,7 @@ func startRegions() regions {
 	}))
 	return regions{eu, eu.ConnectionString(), strings.Replace(eu.ConnectionString(), eu.Addr(), us.Addr(), 1), func() {
 		if err := errors.Join(us.Close(), eu.Close(), os.RemoveAll(dir)); err != nil {
-			log.Fatal(err)
+			panic(err)
 		}
 	}}
 }

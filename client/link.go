@@ -120,7 +120,11 @@ func (d *destination) attachTransferQueue(l *link, facts remote.Facts, refusal e
 		return cmp.Or(refusal, errors.New("neither broker has told the primary's name; set Options.Namespace"))
 	}
 	queues := cmp.Or(facts.TransferQueues, d.client.options.TransferQueues, stream.DefaultTransferQueues)
-	address := entity.TransferPath(l.partner, d.id.TransferQueue(queues))
+	// Order holds within one transfer queue, so more of them must not move the stream.
+	if d.transferQueues == 0 || d.id.TransferQueue(d.transferQueues) >= queues {
+		d.transferQueues = queues
+	}
+	address := entity.TransferPath(l.partner, d.id.TransferQueue(d.transferQueues))
 	_, err := l.conn.Authorize(d.life, address)
 	if err != nil && (refusal != nil || !stream.IsVerdict(err)) {
 		return err

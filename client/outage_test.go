@@ -16,7 +16,9 @@ import (
 
 	"github.com/twinbus/twinbus/client"
 	"github.com/twinbus/twinbus/internal/brokertest"
+	"github.com/twinbus/twinbus/internal/entity"
 	"github.com/twinbus/twinbus/internal/impair"
+	"github.com/twinbus/twinbus/internal/intake"
 	"github.com/twinbus/twinbus/primary"
 )
 
@@ -115,6 +117,23 @@ func TestSendsSurviveOutages(t *testing.T) {
 	})
 }
 
+func TestSilentConnectionIsReplaced(t *testing.T) {
+	t.Parallel()
+	p := newPair(t)
+	c := p.client(eager)
+	s := p.sender(c, "orders")
+	end := p.outage(blackHole)
+	r := must(s.SendMessageAsync(t.Context(), text("a")))
+	<-r.Done()
+	check(t, r.Wait(t.Context()))
+	p.await(c, "orders", "the connection given up", func(d client.DestinationState) bool { return !d.Primary.Up })
+	send(t, must(c.NewSender("other", nil)), text("b"))
+	end() // lets the abandoned attempt arrive
+	p.awaitRoute(c, "orders", client.Direct)
+	p.awaitBodies("orders", "a")
+	p.awaitBodies("other", "b")
+}
+
 func TestStamplessPrimaryCanDropDuplicatesByMessageID(t *testing.T) {
 	t.Parallel()
 	p := newPair(t, stamps(false, true), func(first, _ *primary.Config) { first.Entities.Queues[0].DetectDuplicates = true })
@@ -188,7 +207,6 @@ func TestFullTransferQueue(t *testing.T) {
 	c := p.client()
 	s := p.sender(c, "orders")
 	end := p.outage(dead)
-	p.await(c, "orders", "the primary down", func(d client.DestinationState) bool { return !d.Primary.Up })
 	var acknowledged []string
 	var err error
 	for i := 0; err == nil && i < 20; i++ {
@@ -247,6 +265,26 @@ func TestBypassOfAStalledSyphon(t *testing.T) {
 	p.syphon.Resume()
 	p.awaitRoute(c, "orders", client.Direct)
 	p.awaitBodies("orders", "overtakes", "first", "second")
+}
+
+func TestStreamKeepsItsTransferQueueWhenMoreAreAdded(t *testing.T) {
+	t.Parallel()
+	var config *primary.Config
+	p := newPair(t, func(_, second *primary.Config) {
+		config, second.Data, second.TransferQueues.Count = second, t.TempDir(), 1
+	})
+	check(t, p.syphon.Pause(t.Context()))
+	s := p.sender(p.client(func(o *client.Options) { o.CanaryEvery = -1 }), "orders")
+	p.cutOff(dead)
+	send(t, s, text("a"))
+	config.Listen, config.TransferQueues.Count = []string{p.secondary.Addr()}, 50
+	check(t, p.secondary.Close())
+	p.secondary = brokertest.Start(t, *config)
+	send(t, s, text("b"))
+	parked := must(intake.Peek(t.Context(), dial(t, p.secondary.ConnectionString()), entity.TransferPath(primaryName, 0), 1, 10))
+	if len(parked) != 2 {
+		t.Errorf("the first transfer queue holds %d envelopes, want both", len(parked))
+	}
 }
 
 func TestTwoBrokersStandByForEachOther(t *testing.T) {

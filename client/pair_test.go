@@ -47,6 +47,7 @@ type pair struct {
 	syphon                 *syphon.Syphon
 	toPrimary, toSecondary *impair.Proxy
 	home                   *impair.Proxy
+	clients                []*client.Client
 	reader                 *remote.Conn
 	// The client's connection strings.
 	primaryString, secondaryString sas.Connection
@@ -78,7 +79,7 @@ func newPair(t testing.TB, setups ...setup) *pair {
 	p := &pair{t: t, primary: brokertest.Start(t, first)}
 	p.home = proxy(t, p.primary)
 	homeString := through(p.home, p.primary).Reveal()
-	second.SecondaryFor = []primary.Partner{{Namespace: primaryName, Connection: homeString, Syphon: new(false)}}
+	second.SecondaryFor = append(second.SecondaryFor, primary.Partner{Namespace: primaryName, Connection: homeString, Syphon: new(false)})
 	p.secondary = brokertest.Start(t, second)
 	p.toPrimary, p.toSecondary = proxy(t, p.primary), proxy(t, p.secondary)
 	p.primaryString, p.secondaryString = through(p.toPrimary, p.primary), through(p.toSecondary, p.primary)
@@ -148,6 +149,7 @@ func (p *pair) client(changes ...func(*client.Options)) *client.Client {
 		change(&options)
 	}
 	c := must(client.New(p.primaryString.Reveal(), p.secondaryString.Reveal(), &options))
+	p.clients = append(p.clients, c)
 	p.t.Cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 		defer cancel()
@@ -166,9 +168,21 @@ func (p *pair) sender(c *client.Client, path string) *client.Sender {
 	return s
 }
 
+// cutOff fails the clients' road to the primary. A reset takes a moment, so it
+// waits for that.
+func (p *pair) cutOff(effect impair.Effect) (end func()) {
+	end = p.toPrimary.Apply(effect)
+	for _, c := range p.clients {
+		for _, d := range c.State().Destinations {
+			p.await(c, d.Path, "the primary down", func(d client.DestinationState) bool { return !d.Primary.Up || !effect.Reset })
+		}
+	}
+	return end
+}
+
 // outage fails the primary's whole region.
 func (p *pair) outage(effect impair.Effect) (end func()) {
-	endDirect, endHome := p.toPrimary.Apply(effect), p.home.Apply(effect)
+	endHome, endDirect := p.home.Apply(effect), p.cutOff(effect)
 	return func() {
 		endDirect()
 		endHome()

@@ -67,7 +67,7 @@ func TestAdmissionRefusesWhatThePrimaryWould(t *testing.T) {
 	p := newPair(t, withKeys)
 	p.useKey("send")
 	good := p.sender(p.client(), "orders")
-	p.toPrimary.Apply(dead)
+	p.cutOff(dead)
 	for _, tc := range refusals {
 		p.useKey(tc.key)
 		err := must(p.client().NewSender(tc.path, nil)).SendMessage(t.Context(), tc.message, nil)

@@ -100,6 +100,26 @@ func TestHoldDownGrowsWithFlapping(t *testing.T) {
 	}
 }
 
+func TestStallsAreNotLearntAsNormal(t *testing.T) {
+	s := warm(near)
+	for range 30 {
+		s.primaryRegion((*road).freeze, 600*ms)
+		s.load(1500*ms, 10*ms)
+	}
+	s.mustHaveEvents(t, failover.FailedOver, 1)
+	s.mustHaveEvents(t, failover.FailedBack, 0)
+	s.mustKeepPromises(t)
+}
+
+func TestFailsBackThoughTheSyphonAlwaysLags(t *testing.T) {
+	s := warm(near)
+	s.syphons[mainID].road.oneWay = 200 * ms
+	s.primaryRegion((*road).crash, time.Second)
+	s.load(20*time.Second, 20*ms)
+	s.mustHaveEvents(t, failover.FailedBack, 1)
+	s.mustKeepPromises(t)
+}
+
 func TestVerdictsGoToTheCaller(t *testing.T) {
 	s := warm(near)
 	before, poison, after := s.submit(&record{}), s.submit(&record{poison: true}), s.submit(&record{})

@@ -15,7 +15,8 @@ const (
 
 	// The syphon has nearly caught up when a marker gets home within the
 	// allowance. That starts at firstAllowance plus the round trips, and grows
-	// with each marker that misses it. New sends are held for twice as long.
+	// if markers miss it and the syphon is no longer gaining. New sends are held
+	// for twice as long at most.
 	firstAllowance = 25 * time.Millisecond
 	maxAllowance   = 500 * time.Millisecond
 	markerPause    = 50 * time.Millisecond
@@ -46,6 +47,7 @@ type failback struct {
 	markerDone bool // the secondary has acknowledged it
 	nextMarker time.Time
 	grace      time.Duration // what the allowance has grown by
+	lag        time.Duration // how long the last marker took
 	caughtUp   bool
 	holdUntil  time.Time
 	held       []*Send
@@ -53,7 +55,7 @@ type failback struct {
 
 func (f *failback) begin(now time.Time, holdDown time.Duration, fromDirect, manual bool) {
 	f.wellSince, f.askedAt, f.nextMarker = time.Time{}, time.Time{}, time.Time{}
-	f.manual, f.refused, f.grace, f.caughtUp = manual, false, 0, false
+	f.manual, f.refused, f.grace, f.lag, f.caughtUp = manual, false, 0, 0, false
 	switch {
 	case f.holdDown == 0 || fromDirect && now.Sub(f.endedAt) >= max(calm, f.holdDown):
 		f.holdDown = holdDown
@@ -149,7 +151,7 @@ func (m *Machine) bypassAt(stranded bool) time.Time {
 }
 
 func (m *Machine) allowance() time.Duration {
-	trips := 2*m.primary.clock.smoothed + m.secondary.clock.smoothed
+	trips := 2*m.primary.clock.least + m.secondary.clock.least
 	return firstAllowance + trips + m.failback.grace
 }
 
@@ -183,10 +185,14 @@ func (m *Machine) markerHome(number uint64) {
 		return
 	}
 	f.marker, f.nextMarker = nil, m.now
-	if f.caughtUp = m.now.Sub(f.markerAt) <= m.allowance(); !f.caughtUp {
-		f.grace = min(f.grace+m.allowance()/4, maxAllowance)
+	lag := m.now.Sub(f.markerAt)
+	if f.caughtUp = lag <= m.allowance(); !f.caughtUp {
+		if gaining := f.lag == 0 || lag < f.lag*3/4; !gaining {
+			f.grace = min(f.grace+m.allowance()/8, maxAllowance)
+		}
 		f.nextMarker = m.now.Add(markerPause)
 	}
+	f.lag = lag
 }
 
 // ping asks the primary whether it has seen a parked send. Any answer shows

@@ -110,7 +110,7 @@ func (l *link) answered(now time.Time, a *Attempt, err error, limit time.Duratio
 		l.fail(now, err)
 		return
 	}
-	l.clock.sample(now.Sub(a.sentAt), limit)
+	l.clock.sample(a.sentAt, now, limit)
 	l.pause = 0
 	if l.err == nil {
 		l.troubledSince = time.Time{}
@@ -124,7 +124,7 @@ func (m *Machine) drop(l *link, err error, hung bool) {
 	switch {
 	case hung:
 		drop.Hung = err
-		l.clock.sample(maxLate, m.lateLimit(l))
+		l.clock.sample(l.silentSince, m.now, m.lateLimit(l))
 		l.fail(m.now, err)
 	case l.pause > 0:
 		l.fail(m.now, err)

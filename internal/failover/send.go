@@ -54,6 +54,7 @@ func (m *Machine) finish(s *Send, err error) {
 	if s.window != nil {
 		s.window.Remove(&s.item)
 	}
+	s.item.Messages = nil // the driver's bound no longer counts them
 	if s.marker {
 		return
 	}

@@ -15,7 +15,7 @@ type Item[T any] struct {
 	Group string
 	Value T
 
-	size     int
+	cost     int // the room that it takes in an envelope, with its stamp and framing
 	attempts int
 	session  bool
 	alone    bool // an envelope that it shared drew a verdict
@@ -30,10 +30,6 @@ func (it *Item[T]) Attempts() int { return it.attempts }
 // InDoubt reports whether an attempt is, or was left, unanswered. Such an
 // attempt may yet arrive, whatever answer a later one gets.
 func (it *Item[T]) InDoubt() bool { return it.doubtful || it.flying }
-
-// cost is the room that the send takes in an envelope, with its stamp and the
-// framing of its data sections.
-func (it *Item[T]) cost() int { return it.size + 8*len(it.Messages) + 16 }
 
 // Flight is an envelope that awaits its answer.
 type Flight[T any] struct {
@@ -100,10 +96,10 @@ func (w *Window[T]) Flights() int { return len(w.flights) }
 
 // Push adds a send behind the others. It must be in no other window.
 func (w *Window[T]) Push(it *Item[T]) {
-	it.size, it.gone = sizeOf(it.Messages), false
+	it.cost, it.gone = sizeOf(it.Messages)+8*len(it.Messages)+16, false
 	it.session = HasSession(it.Messages)
 	w.waiting = append(w.waiting, it)
-	w.backlog += it.cost()
+	w.backlog += it.cost
 	w.count++
 }
 
@@ -131,7 +127,7 @@ func (w *Window[T]) trim() {
 }
 
 func (w *Window[T]) pop() {
-	w.backlog -= w.waiting[0].cost()
+	w.backlog -= w.waiting[0].cost
 	w.waiting[0] = nil
 	w.waiting = w.waiting[1:]
 }
@@ -196,7 +192,7 @@ func (w *Window[T]) pack(limits Limits) []*Item[T] {
 	items := make([]*Item[T], 0, min(len(w.waiting), max(limits.Sends, 1), 256))
 	var cost, messages int
 	for it := w.Front(); it != nil; it = w.Front() {
-		cost += it.cost()
+		cost += it.cost
 		messages += len(it.Messages)
 		if n := len(items); n > 0 {
 			previous := items[n-1]
@@ -262,7 +258,7 @@ func (w *Window[T]) Rewind() {
 			it.doubtful, it.flying = it.InDoubt(), false
 			if !it.gone {
 				returned = append(returned, it)
-				w.backlog += it.cost()
+				w.backlog += it.cost
 			}
 		}
 		f.answered = true
