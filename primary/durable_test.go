@@ -3,6 +3,8 @@ package primary_test
 import (
 	"context"
 	"errors"
+	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -10,6 +12,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus/admin"
 
 	"github.com/twinbus/twinbus/internal/brokertest"
+	"github.com/twinbus/twinbus/internal/sas"
 )
 
 // life is one run of a broker, as the SDK sees it.
@@ -143,6 +146,18 @@ var durableFeatures = map[string]func(life) func(life){
 			if refusal, ok := errors.AsType[*azservicebus.Error](err); !ok || refusal.Code != azservicebus.CodeUnauthorizedAccess {
 				l.t.Errorf("a revoked key got %v", err)
 			}
+		}
+	},
+	"the namespace's keys": func(l life) func(life) {
+		l.queue("shared", admin.QueueProperties{})
+		root := must(sas.ParseConnection(l.broker.ConnectionString())) // no SDK has a call for these
+		request := must(http.NewRequestWithContext(l.ctx, http.MethodPut, "http://"+root.Host+"/$Resources/AuthorizationRules/till", strings.NewReader(
+			`<entry xmlns="http://www.w3.org/2005/Atom"><content type="application/xml"><AuthorizationRule>
+			<Rights><AccessRights>Send</AccessRights></Rights><PrimaryKey>secret</PrimaryKey></AuthorizationRule></content></entry>`)))
+		request.Header.Set("Authorization", string(root.Token("", time.Now().Add(time.Hour))))
+		check(must((&http.Transport{DisableKeepAlives: true}).RoundTrip(request)).Body.Close())
+		return func(l life) {
+			check(send(l.ctx, brokertest.Client(l.t, withKey(l.broker, "till", "secret")), "shared", text("a")))
 		}
 	},
 	"settings and deletion": func(l life) func(life) {
