@@ -180,8 +180,8 @@ func TestTokenCredentialIsRenewedOverTLS(t *testing.T) {
 	send(t, s, text("direct"))
 	atFirst := credential.issued.Load()
 	time.Sleep(3100 * time.Millisecond) // the first tokens' whole life
-	if renewed := credential.issued.Load() - atFirst; renewed < atFirst {
-		t.Errorf("%d of %d tokens were renewed", renewed, atFirst)
+	if renewed := credential.issued.Load() - atFirst; renewed < 3 {
+		t.Errorf("%d renewals, want the queue's token in both regions and the transfer queue's", renewed)
 	}
 	send(t, s, text("renewed"))
 	c.ForceFailover()
