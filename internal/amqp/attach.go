@@ -126,7 +126,7 @@ func (l *Link) writeAttach(a Attach) {
 		source = described(sourceCode, orNull(a.Source.Address), nil, nil, nil, nil, nil, nil, orNull(a.Source.Filter))
 	}
 	if a.Target != nil && a.Target.Coordinator {
-		target = described(coordinatorCode)
+		target = described(coordinatorCode, coordinatorCapabilities)
 	} else if a.Target != nil {
 		target = described(targetCode, orNull(a.Target.Address))
 	}

@@ -8,22 +8,25 @@ import (
 
 // The descriptors of the composite types.
 const (
-	openCode        = 0x10
-	beginCode       = 0x11
-	attachCode      = 0x12
-	flowCode        = 0x13
-	transferCode    = 0x14
-	dispositionCode = 0x15
-	detachCode      = 0x16
-	endCode         = 0x17
-	closeCode       = 0x18
-	errorCode       = 0x1d
-	sourceCode      = 0x28
-	targetCode      = 0x29
-	coordinatorCode = 0x30
-	mechanismsCode  = 0x40
-	initCode        = 0x41
-	outcomeCode     = 0x44
+	openCode          = 0x10
+	beginCode         = 0x11
+	attachCode        = 0x12
+	flowCode          = 0x13
+	transferCode      = 0x14
+	dispositionCode   = 0x15
+	detachCode        = 0x16
+	endCode           = 0x17
+	closeCode         = 0x18
+	errorCode         = 0x1d
+	sourceCode        = 0x28
+	targetCode        = 0x29
+	coordinatorCode   = 0x30
+	declareCode       = 0x31
+	dischargeCode     = 0x32
+	transactionalCode = 0x34
+	mechanismsCode    = 0x40
+	initCode          = 0x41
+	outcomeCode       = 0x44
 )
 
 // typeNames gives the symbols by which a peer may name those types instead.
@@ -31,6 +34,7 @@ var typeNames = map[uint64]string{
 	openCode: "open", beginCode: "begin", attachCode: "attach", flowCode: "flow", transferCode: "transfer",
 	dispositionCode: "disposition", detachCode: "detach", endCode: "end", closeCode: "close", errorCode: "error",
 	sourceCode: "source", targetCode: "target", coordinatorCode: "coordinator",
+	declareCode: "declare", dischargeCode: "discharge", uint64(Declared): "declared", transactionalCode: "transactional-state",
 	mechanismsCode: "sasl-mechanisms", initCode: "sasl-init", outcomeCode: "sasl-outcome",
 	uint64(Accepted): "accepted", uint64(Rejected): "rejected", uint64(Released): "released", uint64(Modified): "modified",
 }

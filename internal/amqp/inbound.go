@@ -21,6 +21,7 @@ type transfer struct {
 	handle, id, format     uint32
 	hasID                  bool
 	tag                    []byte
+	transaction            string
 	settled, more, aborted bool
 }
 
@@ -28,7 +29,9 @@ func (s *Session) onTransfer(f *fields, payload []byte) *Error {
 	t := transfer{handle: f.mandatory()}
 	t.id, t.hasID = f.optional()
 	t.tag, t.format, t.settled, t.more = f.binary(), f.uintOr(0), f.flag(), f.flag()
-	f.skip(3)
+	f.skip(1)
+	t.transaction = f.state().Transaction
+	f.skip(1)
 	t.aborted = f.flag()
 	if err := f.check(); err != nil {
 		return err
@@ -62,7 +65,7 @@ func (l *Link) follow(t *transfer) *Error {
 	default:
 		l.count++
 		l.credit--
-		l.current, l.format, l.size, l.dropped = Delivery{link: l, id: t.id}, t.format, 0, false
+		l.current, l.format, l.size, l.dropped = Delivery{link: l, id: t.id, transaction: t.transaction}, t.format, 0, false
 		copy(l.current.Tag[:], t.tag)
 	}
 	l.arriving = t.more && !t.aborted

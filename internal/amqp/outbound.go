@@ -9,7 +9,7 @@ import (
 )
 
 // transferOverhead is room enough for a frame's header and transfer performative.
-const transferOverhead = 64
+const transferOverhead = 112
 
 // ErrStopped is the error of a wait that its caller, or [Conn.Quiesce], called off.
 var ErrStopped = errors.New("amqp: stopped waiting")
@@ -40,6 +40,8 @@ type Demand struct {
 type Message struct {
 	Tag    Tag
 	Format uint32
+	// Transaction, if set, is the one that the message is sent in.
+	Transaction string
 	// Head and Body go out one after the other, and are not kept.
 	Head, Body []byte
 }
@@ -157,7 +159,11 @@ func (l *Link) writeTransfer(m *Message, head, body []byte) (headLeft, bodyLeft 
 	d.b = codec.AppendUint(codec.AppendUint(d.b, l.handle), l.current.id)
 	d.b = codec.AppendUint(codec.AppendBinary(d.b, m.Tag[:]), m.Format)
 	d.b = codec.AppendBool(codec.AppendBool(d.b, l.presettled), l.midMessage)
-	l.conn.commit(d, 6, head[:ofHead], body[:ofBody])
+	count := 6
+	if m.Transaction != "" {
+		d.b, count = l.conn.appendState(codec.AppendNull(d.b), State{Transaction: m.Transaction}), 8
+	}
+	l.conn.commit(d, count, head[:ofHead], body[:ofBody])
 	return head[ofHead:], body[ofBody:]
 }
 

@@ -1,6 +1,7 @@
 package amqp
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -19,7 +20,8 @@ type Delivery struct {
 	cost    uint32 // its share of the connection's held bytes
 	settled bool
 	// confirmed marks the answer to a proposal, which holds no place in the link's window.
-	confirmed bool
+	confirmed   bool
+	transaction string
 }
 
 type awaited struct {
@@ -67,7 +69,8 @@ func (d Delivery) answer(state State) {
 		if l.role == Receiver && !d.confirmed && state.Outcome == Rejected {
 			l.detach(state.Error)
 		}
-	case state.Outcome != Accepted:
+	case state.Outcome != Accepted || d.transaction != "":
+		state.Transaction = cmp.Or(state.Transaction, d.transaction)
 		s.writeRun()
 		s.writeDisposition(run{l.role, d.id, 1}, true, state)
 	case s.run.count > 0 && s.run.role == l.role && s.run.first+s.run.count == d.id && d.id != 0:
@@ -188,7 +191,7 @@ func (s *Session) conclude(ours Role, id uint32, settled bool, state State) {
 	}
 	delete(s.awaited[ours], id)
 	a.link.countAwaited(-1)
-	d := Delivery{Tag: a.tag, link: a.link, id: id, settled: settled, confirmed: ours == Receiver}
+	d := Delivery{Tag: a.tag, link: a.link, id: id, settled: settled, confirmed: ours == Receiver, transaction: state.Transaction}
 	if onOutcome := a.link.handler.OnOutcome; onOutcome != nil {
 		d.owe(0)
 		s.conn.unlocked(func() { onOutcome(d, state) })

@@ -13,6 +13,8 @@ const (
 	Rejected  Outcome = 0x25
 	Released  Outcome = 0x26
 	Modified  Outcome = 0x27
+	// Declared is a coordinator's answer that names a new transaction.
+	Declared Outcome = 0x33
 )
 
 // State is an outcome and what comes with it.
@@ -23,25 +25,38 @@ type State struct {
 	// These come with [Modified].
 	Failed, UndeliverableHere bool
 	Annotations               codec.Map
+	// Transaction, if set, is the one that the outcome depends on, or the one [Declared].
+	Transaction string
 }
 
-func (f *fields) state() State {
-	inner, present := f.composite()
-	if !present || inner.code < uint64(Accepted) || inner.code > uint64(Modified) {
+func (f *fields) state() (state State) {
+	inner, _ := f.composite()
+	switch inner.code {
+	case uint64(Accepted), uint64(Released):
+		state.Outcome = Outcome(inner.code)
+	case uint64(Rejected):
+		state = State{Outcome: Rejected, Error: inner.error()}
+	case uint64(Modified):
+		state = State{Outcome: Modified, Failed: inner.flag(), UndeliverableHere: inner.flag(), Annotations: inner.pairs()}
+	case uint64(Declared):
+		state = State{Outcome: Declared, Transaction: inner.transaction()}
+	case transactionalCode:
+		id := inner.transaction()
+		state = inner.state()
+		state.Transaction = id
+	default:
 		return State{}
-	}
-	state := State{Outcome: Outcome(inner.code)}
-	switch state.Outcome {
-	case Rejected:
-		state.Error = inner.error()
-	case Modified:
-		state.Failed, state.UndeliverableHere, state.Annotations = inner.flag(), inner.flag(), inner.pairs()
 	}
 	f.bad = f.bad || inner.bad
 	return state
 }
 
 func (c *Conn) appendState(b []byte, state State) []byte {
+	if id := state.Transaction; id != "" && state.Outcome != Declared {
+		state.Transaction = ""
+		b, list := codec.BeginList(codec.AppendDescriptor(b, transactionalCode))
+		return codec.End(c.appendState(codec.AppendBinary(b, []byte(id)), state), list, 2)
+	}
 	if state.Outcome == NoOutcome {
 		return codec.AppendNull(b)
 	}
@@ -52,6 +67,8 @@ func (c *Conn) appendState(b []byte, state State) []byte {
 	case Modified:
 		b = codec.AppendBool(codec.AppendBool(b, state.Failed), state.UndeliverableHere)
 		return codec.End(codec.Append(b, orNull(state.Annotations)), list, 3)
+	case Declared:
+		return codec.End(codec.AppendBinary(b, []byte(state.Transaction)), list, 1)
 	default:
 		return codec.End(b, list, 0)
 	}

@@ -1,0 +1,74 @@
+package amqp
+
+import "github.com/twinbus/twinbus/internal/amqp/codec"
+
+// The engine carries a transaction's id on deliveries and states, and reads the
+// two requests that go to a coordinator. What a transaction does is for the
+// application to say.
+
+// The conditions with which a coordinator rejects a request.
+const (
+	TransactionRollback = "amqp:transaction:rollback"
+	TransactionTimeout  = "amqp:transaction:timeout"
+	TransactionUnknown  = "amqp:transaction:unknown-id"
+)
+
+// maxTransactionID is the standard's bound on an id, in bytes.
+const maxTransactionID = 32
+
+var coordinatorCapabilities = codec.Array{
+	codec.Symbol("amqp:local-transactions"), codec.Symbol("amqp:multi-txns-per-ssn"), codec.Symbol("amqp:multi-ssns-per-txn"),
+}
+
+// Control is a request to a coordinator: with no Transaction a declare, and
+// otherwise a discharge.
+type Control struct {
+	Transaction string
+	// Fail rolls the transaction back.
+	Fail bool
+}
+
+// ParseControl reads the amqp-value body of a message to a coordinator.
+func ParseControl(body codec.Raw) (Control, *Error) {
+	switch f := fieldsOf(body); {
+	case f.code == declareCode && !f.items.Next().IsNull():
+		return Control{}, Errorf(NotImplemented, "distributed transactions are not supported")
+	case f.code == declareCode && !f.bad:
+		return Control{}, nil
+	case f.code == dischargeCode:
+		if c := (Control{f.transaction(), f.flag()}); !f.bad {
+			return c, nil
+		}
+	}
+	return Control{}, Errorf(DecodeError, "a message to the coordinator must be a declare, or a discharge with a transaction's id")
+}
+
+// Value is the body that [ParseControl] reads.
+func (c Control) Value() codec.Described {
+	if c.Transaction == "" {
+		return described(declareCode)
+	}
+	return described(dischargeCode, []byte(c.Transaction), c.Fail)
+}
+
+func (f *fields) transaction() string {
+	id := f.binary()
+	f.bad = f.bad || len(id) == 0 || len(id) > maxTransactionID
+	return string(id)
+}
+
+// Transaction is the id of the transaction that the message was sent in, or the
+// outcome given in; or "". [Delivery.Settle] answers within the same one.
+func (d Delivery) Transaction() string { return d.transaction }
+
+// Reopen takes the place of [Delivery.Settle] for a message that we sent, when
+// the outcome that the peer gave it has been rolled back: the peer may give another.
+func (d Delivery) Reopen() {
+	l := d.link
+	l.conn.mu.Lock()
+	defer l.conn.mu.Unlock()
+	if l.err == nil && !d.settled {
+		d.await()
+	}
+	d.discharge()
+}
