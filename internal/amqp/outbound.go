@@ -9,7 +9,7 @@ import (
 )
 
 // transferOverhead is room enough for a frame's header and transfer performative.
-const transferOverhead = 112
+const transferOverhead = 64
 
 // ErrStopped is the error of a wait that its caller, or [Conn.Quiesce], called off.
 var ErrStopped = errors.New("amqp: stopped waiting")
@@ -150,6 +150,9 @@ func (l *Link) writeTransfer(m *Message, head, body []byte) (headLeft, bodyLeft 
 		}
 	}
 	room := l.conn.peerFrameSize - transferOverhead
+	if m.Transaction != "" {
+		room -= transferOverhead // the state, with its id, fits in as much again
+	}
 	ofHead := min(len(head), room)
 	ofBody := min(len(body), room-ofHead)
 	l.midMessage = len(head)+len(body) > room
