@@ -84,8 +84,17 @@ func PathOf(text string) string {
 	return strings.Trim(text, "/")
 }
 
-// Fold is the form in which paths and names are compared.
-func Fold(path string) string { return strings.ToLower(path) }
+// Fold is the form in which paths and names are compared. It leaves all but
+// ASCII alone: Unicode's lower case of İ is i, and a name spelled that way would
+// find an entity without being recognised as, say, a transfer queue's.
+func Fold(path string) string {
+	return strings.Map(func(r rune) rune {
+		if 'A' <= r && r <= 'Z' {
+			return r - 'A' + 'a'
+		}
+		return r
+	}, path)
+}
 
 // Covers reports whether path is scope or lies beneath it. Both are folded.
 func Covers(scope, path string) bool {

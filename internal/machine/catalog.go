@@ -74,8 +74,8 @@ func (m *Machine) applyCatalog(in *input) error {
 		return m.update(c.Description)
 	case OpDelete, OpDeleteIdle:
 		e, err := m.Find(c.Path)
-		if err == nil && e.Transfer && e.Main().Messages.Len() > 0 {
-			return fault.NotAllowed.Errorf("transfer queue %q still holds parked messages", e.Path)
+		if err == nil && e.Transfer && e.Info(0).Messages() > 0 {
+			return fault.NotAllowed.Errorf("transfer queue %q still holds parked messages or dead letters", e.Path)
 		}
 		if err == nil && (c.Op == OpDelete || max(e.AccessedAt, e.UpdatedAt) <= c.IdleSince) {
 			m.delete(e)

@@ -155,7 +155,7 @@ func (m *Machine) newSends(e *Entity, c *enqueue, sends []send) []send {
 
 // admit finds any reason to refuse the sends, before anything has changed.
 func (m *Machine) admit(e *Entity, c *enqueue, sends []send) error {
-	var growth int64
+	var growth, copies int64
 	for _, s := range sends {
 		if err := m.checkRevoked(e, c.admittedBy, s.parkedAt); err != nil {
 			return err
@@ -170,10 +170,14 @@ func (m *Machine) admit(e *Entity, c *enqueue, sends []send) error {
 				return err
 			}
 			growth += int64(a.Body.Size) + messageOverhead
+			copies += int64(e.Subscriptions.Len())
 		}
 		if err := CheckSize(&e.Description, size); err != nil && !e.Transfer {
 			return err
 		}
+	}
+	if copies > maxCopies {
+		return fault.TooLarge.Errorf("the batch could make %d copies in the subscriptions of %q, limit %d; split it", copies, e.Path, maxCopies)
 	}
 	if growth == 0 {
 		return nil
@@ -183,6 +187,10 @@ func (m *Machine) admit(e *Entity, c *enqueue, sends []send) error {
 	}
 	return e.checkRoom(growth)
 }
+
+// maxCopies bounds the memory that one command can take. The quota cannot, as
+// it is checked before the rules have said how many copies there will be.
+const maxCopies = 10_000_000
 
 // markerRoom is how far markers may overfill a transfer queue, so that a full
 // one does not stop a sender from failing back.
@@ -204,6 +212,9 @@ func (m *Machine) accept(e *Entity, a *arrival, sentAt int64) Seq {
 	m.Totals.Enqueued++
 	due := a.content.ScheduledAt()
 	if due > m.now {
+		if _, taken := e.handles[handle]; taken {
+			handle = 0 // a handle names one message, or a checkpoint could not tell which
+		}
 		return m.schedule(e, Scheduled{Body: a.Body, At: due, sentAt: sentAt, handle: min(handle, 0)})
 	}
 	m.retire(e, handle, spent)

@@ -185,3 +185,44 @@ func TestTheIdlestStreamsAreEvictedAndCounted(t *testing.T) {
 		t.Errorf("%d evictions were counted", m.Totals.StampEvictions)
 	}
 }
+
+func scheduled(at, handle int64, size int) Command {
+	sent := message.Message{Body: message.DataBody(make([]byte, size))}
+	properties := message.Edits("").SetAnnotation(message.AnnotationScheduledAt, time.UnixMilli(at)).SetAnnotation(stream.AnnotationHandle, handle)
+	return &Enqueue{Path: "q", Messages: [][]byte{new(sent.Edited(properties)).Append(nil)}}
+}
+
+// An application that sends on a message which it received can bring its handle a second time.
+func TestASharedHandleMeansTheSameAfterACheckpoint(t *testing.T) {
+	log := &memoryLog{}
+	steady := New(log)
+	log.append(1, Change{Op: OpCreate, Description: new(entity.New(entity.Queue, "q"))}, scheduled(9, -1, 0), scheduled(2, -1, 0))
+	log.applyLast(t, steady)
+	log.append(2, Activate{})
+	log.applyLast(t, steady)
+	state, _ := steady.Save(nil)
+	reloaded, err := Load(state, log)
+	if err != nil {
+		t.Fatal(err)
+	}
+	log.append(3, Cancel{Path: "q", Numbers: []int64{-1}})
+	if want, got := fmt.Sprint(log.applyLast(t, steady)), fmt.Sprint(log.applyLast(t, reloaded)); got != want {
+		t.Errorf("the cancel gave %s, and %s after a restart", want, got)
+	}
+}
+
+func TestAChoreReadsABoundedNumberOfBytes(t *testing.T) {
+	log := &memoryLog{}
+	m := New(log)
+	commands := []Command{Change{Op: OpCreate, Description: new(entity.New(entity.Queue, "q"))}}
+	for range 100 {
+		commands = append(commands, scheduled(2, 0, 250<<10))
+	}
+	log.append(1, commands...)
+	log.applyLast(t, m)
+	log.append(2, Activate{})
+	log.applyLast(t, m)
+	if moved := m.byPath["q"].Main().Messages.Len(); moved == 0 || moved*250<<10 > 17<<20 {
+		t.Errorf("one command read %d messages of 250 KiB", moved)
+	}
+}

@@ -17,10 +17,13 @@ const (
 	// maxDeadLetterHops ends a loop of dead-letter queues that forward to each other.
 	maxDeadLetterHops = 2 * maxHops
 
-	// chore is the most messages that one housekeeping command moves, so that it
-	// holds up other commands only briefly.
+	// chore is the most effort that one housekeeping command makes, so that it
+	// holds up other commands only briefly: 2,000 messages, or 16 MiB.
 	chore = 2000
 )
+
+// effort is what it takes to read a stored message and move it.
+func (a *arrival) effort() int { return 1 + int(a.Body.Size>>13) }
 
 // route delivers a message that e has accepted, and returns its sequence number there.
 func (m *Machine) route(e *Entity, a *arrival) Seq {
@@ -173,7 +176,7 @@ func (m *Machine) setForwardFrom(q *Queue, seq Seq) {
 }
 
 func (m *Machine) applyForward() {
-	for moved := 0; moved < chore && m.Backlogged() && m.broken == nil; moved++ {
+	for effort := 0; effort < chore && m.Backlogged() && m.broken == nil; {
 		_, first := m.backlogged.First()
 		q := *first
 		seq, msg := firstFrom(&q.Messages, q.forwardFrom)
@@ -184,6 +187,7 @@ func (m *Machine) applyForward() {
 		q.forwardFrom = seq + 1
 		a := m.recall(msg.Body, q.Edits(seq))
 		a.Message = *msg
+		effort += a.effort()
 		if q.Subqueue == entity.Main {
 			m.remove(q, seq, msg)
 			m.forward(q.Entity, seq, &a)

@@ -97,10 +97,11 @@ func (m *Machine) Due(now int64) bool {
 }
 
 func (m *Machine) applyActivate() {
-	for moved := 0; moved < chore && m.Due(m.now) && m.broken == nil; moved++ {
+	for effort := 0; effort < chore && m.Due(m.now) && m.broken == nil; {
 		next, _ := m.alarms.First()
 		e := m.byID.Value(sorted.Int(next.entity))
 		a := m.recall(m.unschedule(e, next.seq, spent).Body, "")
+		effort += a.effort()
 		// Its life starts now, so that one that fell due during an outage is not born expired.
 		a.begin(m.now)
 		e.touch(m.now)

@@ -79,6 +79,9 @@ func (c *Caller) Describe(path string) (entity.Info, error) {
 
 // List reports a page of the queues, the topics or a topic's subscriptions, by name.
 func (c *Caller) List(kind entity.Kind, topic string, skip, top int) ([]entity.Info, error) {
+	if kind != entity.Subscription {
+		topic = "" // the list is the namespace's, and shows every entity's keys
+	}
 	if err := c.Can(topic, sas.Manage); err != nil {
 		return nil, err
 	}

@@ -62,6 +62,8 @@ func (n *Namespace) doubt(partner string, verdict error) error {
 	return fault.StaleCatalog.Errorf("%v (by the last known catalog of %q, which cannot be reached)", verdict, partner)
 }
 
+var withoutStamps = message.Edits("").RemoveProperty(stream.PropertyStamps)
+
 // park admits a message to a transfer queue.
 func (s *Sender) park(format uint32, m *message.Message) (c machine.Enqueue, err error) {
 	if m.HasContentType(stream.ContentPing) {
@@ -70,6 +72,10 @@ func (s *Sender) park(format uint32, m *message.Message) (c machine.Enqueue, err
 	path, _ := m.Application.Get(stream.PropertyPath).Text()
 	if format != 0 || len(path) == 0 {
 		return c, fault.NotAllowed.Errorf("a parked message is sent by itself, and names its destination in %s", stream.PropertyPath)
+	}
+	// The stamps have a limit of their own.
+	if err := new(m.Edited(withoutStamps)).Check(); err != nil {
+		return c, err
 	}
 	fingerprint, destination, verdict := s.admit(string(path))
 	if verdict == nil {

@@ -141,3 +141,41 @@ func TestAParkedMessageStaysUntilItIsTakenHome(t *testing.T) {
 		}
 	})
 }
+
+// Unicode's lower case of İ is i, which must not get a name past the check for a transfer queue.
+func TestNoOtherSpellingReachesATransferQueue(t *testing.T) {
+	scenario(t, func(primary *broker) {
+		b, _ := standBy(primary)
+		b.must(b.park(sendKey, "q", stamped(0, parkedFor("q"), with, 1)))
+		c, alias := b.NewCaller(), entity.ParseAddress(strings.Replace(transferQueue, "i", "İ", 1))
+		b.must(c.AddKey(localUse.Name, localUse.Primary))
+		_, err := c.Node(alias).Peek(0, 1, nil)
+		b.refused(err, fault.NotFound)
+		_, err = c.OpenSender(alias, "")
+		b.refused(err, fault.NotFound)
+	})
+}
+
+func TestAnEnvelopeMeetsTheLimitsOnProperties(t *testing.T) {
+	scenario(t, func(primary *broker) {
+		b, _ := standBy(primary)
+		long := strings.Repeat("x", message.MaxProperties)
+		b.refused(b.park(sendKey, "q", stamped(0, parkedFor("q").SetField(message.SessionID, long[:129]), with, 1)), fault.NotAllowed)
+		b.refused(b.park(sendKey, "q", stamped(0, parkedFor("q").SetProperty("p", long), with, 1)), fault.TooLarge)
+		markers := &stream.Stamps{}
+		for n := range uint64(stream.MaxMessages) {
+			markers.Sends = append(markers.Sends, stream.Send{Number: n + 1})
+		}
+		b.must(b.park(sendKey, "q", envelope(markers, parkedFor("q")))) // stamps do not count
+	})
+}
+
+func TestATransferQueueWithDeadLettersIsNotDeleted(t *testing.T) {
+	scenario(t, func(primary *broker) {
+		b, _ := standBy(primary)
+		b.must(b.park(sendKey, "q", stamped(0, parkedFor("q"), with, 1)))
+		r := b.accept(transferQueue, "s")
+		b.must(settle(r, b.take(r, 1)[0], namespace.DeadLetter, with))
+		b.refused(b.op.Delete(b.Context(), transferQueue), fault.NotAllowed)
+	})
+}

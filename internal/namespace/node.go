@@ -120,10 +120,8 @@ func (n Node) Schedule(ctx context.Context, messages [][]byte) ([]int64, error) 
 	if err := n.canSchedule(); err != nil {
 		return nil, err
 	}
-	for _, encoded := range messages {
-		if err := checkMessage(encoded); err != nil {
-			return nil, err
-		}
+	if err := checkBatch(messages); err != nil {
+		return nil, err
 	}
 	result, err := n.shard.Commit(ctx, &machine.Enqueue{Path: n.address.Path, Messages: messages, WantSequences: true})
 	return result.Sequences, err

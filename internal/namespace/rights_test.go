@@ -99,3 +99,16 @@ func TestConfiguredKeysChangeOnlyWithTheConfiguration(t *testing.T) {
 		b.must(errors.Join(b.NewCaller().AddKey("added", "kept"), b.NewCaller().AddKey("other", "new")))
 	})
 }
+
+func TestTheManagerOfOneEntityListsNoOther(t *testing.T) {
+	scenario(t, func(b *broker) {
+		own := sas.Key{Name: "own", Primary: "own-secret", Rights: sas.AllRights}
+		b.create(entity.Topic, "t", nil, keyed(own))
+		c, err := signIn(b.Namespace, own, "sb://host/t", "t")
+		b.must(err)
+		_, err = c.List(entity.Subscription, "t", 0, 10)
+		b.must(err)
+		_, err = c.List(entity.Queue, "t", 0, 10)
+		b.refused(err, fault.Unauthorized)
+	})
+}

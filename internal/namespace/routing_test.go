@@ -12,6 +12,7 @@ import (
 	"github.com/twinbus/twinbus/internal/filter"
 	"github.com/twinbus/twinbus/internal/message"
 	"github.com/twinbus/twinbus/internal/namespace"
+	"github.com/twinbus/twinbus/internal/stream"
 )
 
 const dlq = "/$DeadLetterQueue"
@@ -185,5 +186,22 @@ func TestASubscriptionWithABadRuleIsNotCreated(t *testing.T) {
 			b.Errorf("the topic has %+v", counts)
 		}
 		b.send("t", "m", with)
+	})
+}
+
+// Empty messages pass any limit on size, and each still takes memory in every subscription.
+func TestABatchCannotMultiplyWithoutBound(t *testing.T) {
+	scenario(t, func(b *broker) {
+		empty := func(n int) []byte { return envelope(nil, with, make([][]byte, n)...) }
+		b.queue("q")
+		b.refused(b.try("q", message.BatchFormat, empty(stream.MaxMessages+1)), fault.TooLarge)
+		_, err := b.node("q").Schedule(b.Context(), make([][]byte, stream.MaxMessages+1))
+		b.refused(err, fault.TooLarge)
+		b.create(entity.Topic, "t", nil)
+		for i := range 200 {
+			b.create(entity.Subscription, entity.SubscriptionPath("t", fmt.Sprint(i)), []filter.Rule{})
+		}
+		b.must(b.try("t", message.BatchFormat, empty(50_000)))
+		b.refused(b.try("t", message.BatchFormat, empty(50_001)), fault.TooLarge)
 	})
 }
