@@ -29,7 +29,7 @@ type Dispatcher struct {
 
 	queues   map[*machine.Queue]*queue
 	timers   sorted.Set[timer]
-	serial   uint32 // of the last lock or receiver
+	serial   uint64 // of the last lock or receiver
 	stirred  []*lane
 	vacant   []*queue // those with a newly free session and someone waiting
 	accessed map[*machine.Entity]int64
@@ -41,7 +41,7 @@ type Dispatcher struct {
 type queue struct {
 	*machine.Queue
 	locks     map[machine.Seq]lock
-	receivers map[uint32]*Receiver
+	receivers map[uint64]*Receiver
 	shared    lane // unless the queue requires sessions
 
 	holders map[string]*Receiver
@@ -83,7 +83,7 @@ func (d *Dispatcher) Stop(cause error) {
 func (d *Dispatcher) queue(durable *machine.Queue) *queue {
 	q := d.queues[durable]
 	if q == nil {
-		q = &queue{Queue: durable, locks: map[machine.Seq]lock{}, receivers: map[uint32]*Receiver{}}
+		q = &queue{Queue: durable, locks: map[machine.Seq]lock{}, receivers: map[uint64]*Receiver{}}
 		q.shared.queue = q
 		if durable.RequiresSession() {
 			q.holders, q.returning, q.turns = map[string]*Receiver{}, map[string]int{}, map[*machine.Session]sorted.Int{}
@@ -93,7 +93,7 @@ func (d *Dispatcher) queue(durable *machine.Queue) *queue {
 	return q
 }
 
-func (d *Dispatcher) nextSerial() uint32 {
+func (d *Dispatcher) nextSerial() uint64 {
 	d.serial++
 	return d.serial
 }

@@ -36,7 +36,7 @@ func (d *Dispatcher) token(seq machine.Seq, serial uint32) (token codec.UUID) {
 }
 
 func (d *Dispatcher) lock(q *queue, seq machine.Seq, m *machine.Message, holder *Receiver, now int64) message.Delivery {
-	l := lock{serial: d.nextSerial(), holder: holder, until: now + int64(q.Entity.LockDuration)}
+	l := lock{serial: uint32(d.nextSerial()), holder: holder, until: now + int64(q.Entity.LockDuration)}
 	if holder != nil {
 		l.until, holder.locked[seq] = holder.until, struct{}{}
 	} else {

@@ -9,7 +9,7 @@ import (
 
 // Receiver takes messages from a queue, or from a session that it holds.
 type Receiver struct {
-	serial uint32
+	serial uint64
 	lane   *lane
 	err    error
 	done   chan struct{}

@@ -77,7 +77,7 @@ func (d *Dispatcher) fire(t timer) {
 	case messageLockExpiry:
 		d.settle(q, t.seq, machine.Abandon, "", nil)
 	case sessionLockExpiry:
-		r := q.receivers[uint32(t.seq)]
+		r := q.receivers[uint64(t.seq)]
 		for _, seq := range slices.Sorted(maps.Keys(r.locked)) {
 			d.settle(q, seq, machine.Abandon, "", nil)
 		}

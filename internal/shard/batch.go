@@ -4,16 +4,23 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/twinbus/twinbus/internal/fault"
 	"github.com/twinbus/twinbus/internal/machine"
 )
 
-// maxPending is how large the pending batch grows before senders must wait.
-const maxPending = 4 << 20
+const (
+	// maxPending is how large the pending batch grows before senders must wait.
+	maxPending = 4 << 20
+	// maxCarried bounds the session states and modified properties in it. They
+	// are proposed in the step that checks a lock, and so cannot wait.
+	maxCarried = 32 << 20
+)
 
 // batch is the commands of one log entry, and who waits for each.
 type batch struct {
 	entry    []byte
 	requests []request
+	carried  int
 }
 
 type request struct {
@@ -32,8 +39,16 @@ func (b *batch) reset() *batch {
 		return newBatch()
 	}
 	clear(b.requests)
-	b.entry, b.requests = b.entry[:machine.EntryHeader], b.requests[:0]
+	b.entry, b.requests, b.carried = b.entry[:machine.EntryHeader], b.requests[:0], 0
 	return b
+}
+
+// checkCarry reports whether the batch is too full for a receiver's bytes.
+func (b *batch) checkCarry(size int) error {
+	if size > 0 && b.carried >= maxCarried {
+		return fault.Busy.Errorf("over %d bytes of session states and modified properties are waiting to be written; try again", maxCarried)
+	}
+	return nil
 }
 
 func (r request) answer(result machine.Result) {

@@ -109,7 +109,10 @@ func (s *Shard) commit() (wrote bool, err error) {
 	if len(b.requests) == 0 {
 		return false, s.advance()
 	}
-	if err = s.log.Reserve(len(b.entry)); errors.Is(err, wal.ErrFull) {
+	if err = wal.ErrFull; !s.log.Scarce(len(b.entry)) {
+		err = s.log.Reserve(len(b.entry))
+	}
+	if errors.Is(err, wal.ErrFull) {
 		b.refuseGrowth(errDiskFull)
 		// What is left frees space. If even that does not fit, the next tick tries again.
 		if err = s.log.Reserve(len(b.entry)); errors.Is(err, wal.ErrFull) || len(b.requests) == 0 {

@@ -78,7 +78,13 @@ func (s *Shard) settle(d *dispatch.Dispatcher, queue machine.QueueID, settlement
 	if q == nil {
 		return false, fault.LockLost.Errorf("the lock was lost: the message's entity has been deleted")
 	}
-	return d.Settle(q, settlement, done)
+	if err := s.pending.checkCarry(len(settlement.Edits)); err != nil {
+		return false, err
+	}
+	if proposed, err = d.Settle(q, settlement, done); proposed {
+		s.pending.carried += len(settlement.Edits)
+	}
+	return proposed, err
 }
 
 // settleAll settles messages in one commit, and gives done the result of each.

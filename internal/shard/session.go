@@ -35,16 +35,18 @@ func (r *Receiver) SetSessionState(ctx context.Context, state []byte) error {
 	result, err := await(ctx, func(done func(error)) {
 		// Checked and proposed in one step, so that no write can follow the next holder's.
 		err := s.lead(func(*dispatch.Dispatcher, int64) error {
-			if err := r.state.CheckSession(); err != nil {
+			if err := cmp.Or(r.state.CheckSession(), s.pending.checkCarry(len(state))); err != nil {
 				return err
 			}
-			// Allowed on a full disk: a receiver may need it to get through its messages.
+			// A receiver may need this to get through its messages, so on a full disk it is
+			// left to the committer, which refuses it only once the reserve runs low.
 			id, _, _ := r.state.Session()
 			s.stateWrites.Add(1)
-			s.propose(machine.SetSessionState{Queue: r.queue, Session: id, State: state}, func(err error) {
+			s.pending.carried += len(state)
+			s.add(machine.SetSessionState{Queue: r.queue, Session: id, State: state}, request{grows: len(state) > 0, done: func(err error) {
 				s.stateWrites.Add(-1)
 				done(err)
-			})
+			}})
 			return nil
 		})
 		if err != nil {

@@ -33,6 +33,18 @@ type space struct {
 // Full reports whether the log is living on its reserve.
 func (l *Log) Full() bool { return l.space.full.Load() }
 
+// Scarce reports whether a write of this size would eat into the last half of
+// the reserve, which is for the work that frees space.
+func (l *Log) Scarce(size int) bool {
+	if !l.Full() {
+		return false
+	}
+	l.space.mu.Lock()
+	want := l.space.want
+	l.space.mu.Unlock()
+	return l.disk.Free(l.active().file)-int64(size) < want/2
+}
+
 // Refill takes the reserve back, and so ends [Log.Full], if the disk has room.
 func (l *Log) Refill() {
 	l.space.mu.Lock()
