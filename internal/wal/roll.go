@@ -63,6 +63,11 @@ func (l *Log) roll() error {
 	if err := l.flush(old); err != nil {
 		return err
 	}
+	// Now, because a checkpoint may delete the segment as soon as it is sealed.
+	l.allocated = w.end
+	if err := old.file.Truncate(w.end); err != nil {
+		return err
+	}
 	next, err := l.createSegment(l.last+1, false)
 	if err != nil {
 		return err
@@ -76,5 +81,5 @@ func (l *Log) roll() error {
 		return err
 	}
 	l.end, l.allocated, l.unconfirmed = 0, 0, false
-	return old.file.Truncate(w.end)
+	return nil
 }
