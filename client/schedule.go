@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -50,7 +51,7 @@ func schedule[M any](ctx context.Context, s *Sender, messages []M, convert func(
 	}
 	handles, encoded := make([]int64, len(messages)), make([][]byte, len(messages))
 	for i := range messages {
-		handles[i] = -1 - rand.Int64()
+		handles[i] = newHandle()
 		m := convert(messages[i])
 		if m != nil {
 			m.Annotations[message.AnnotationScheduledAt], m.Annotations[stream.AnnotationHandle] = at.UTC(), handles[i]
@@ -104,6 +105,10 @@ func (s *Sender) CancelScheduledMessages(ctx context.Context, numbers []int64, _
 	}
 	return s.cancelInStream(ctx, numbers)
 }
+
+// newHandle returns a random negative number. Its last byte is negative too:
+// the stock SDK would cut it to that, and must not cancel another's message.
+func newHandle() int64 { return rand.Int64() | math.MinInt64 | 0x80 }
 
 func isHandle(number int64) bool { return number < 0 }
 

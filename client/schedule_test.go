@@ -2,6 +2,7 @@ package client_test
 
 import (
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
@@ -64,6 +65,21 @@ func TestSchedulingAndCancellingDuringAnOutage(t *testing.T) {
 	p.awaitBodies("sessions", "cancelled at home", "kept")
 	check(t, elsewhere.CancelScheduledMessages(t.Context(), handles[2:3], nil))
 	p.awaitBodies("sessions", "kept")
+}
+
+func TestHandleInTheStockSDKCancelsNoOtherMessage(t *testing.T) {
+	t.Parallel()
+	p := newPair(t)
+	c := p.client()
+	s := p.sender(c, "orders")
+	others := slices.Repeat([]string{"other"}, 127) // every number that fits a byte
+	schedule(t, s, others...)
+	check(t, p.syphon.Pause(t.Context()))
+	c.ForceFailover()
+	p.awaitRoute(c, "orders", client.Parked)
+	stock := must(brokertest.Client(t, p.primary).NewSender("orders", nil))
+	check(t, stock.CancelScheduledMessages(t.Context(), schedule(t, s, others[:40]...), nil))
+	p.awaitBodies("orders", others...)
 }
 
 func TestStamplessPrimaryCannotCancelByHandle(t *testing.T) {
