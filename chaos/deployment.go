@@ -6,8 +6,11 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/twinbus/twinbus/internal/control"
@@ -15,6 +18,7 @@ import (
 	"github.com/twinbus/twinbus/internal/fault"
 	"github.com/twinbus/twinbus/internal/remote"
 	"github.com/twinbus/twinbus/internal/sas"
+	"github.com/twinbus/twinbus/syphon"
 )
 
 const (
@@ -32,7 +36,7 @@ type deployment struct {
 
 func enterDeployment(ctx context.Context, s *Scenario, d *Deployment) (stage, error) {
 	if err := s.suitsDeployment(); err != nil {
-		return nil, fmt.Errorf("%s cannot run on a deployment: %w", s.Name, err)
+		return nil, fmt.Errorf("it cannot run on a deployment: %w", err)
 	}
 	st := &deployment{scenario: s, brokers: map[string]control.Client{}, queue: "twinbus-drill-" + strings.ToLower(rand.Text()[:10])}
 	for name, text := range map[string]string{targetPrimary: d.Primary, targetSecondary: d.Secondary} {
@@ -138,10 +142,51 @@ func (d *deployment) caveats() []string {
 }
 
 func (d *deployment) close() error {
-	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), 2*callTimeout)
 	defer cancel()
-	if err := d.brokers[targetPrimary].DeleteQueue(ctx, d.queue); err != nil {
-		return fmt.Errorf("delete the queue %s, which will go by itself once it is idle: %w", d.queue, err)
+	err := d.awaitParked(ctx)
+	if err == nil {
+		err = d.brokers[targetPrimary].DeleteQueue(ctx, d.queue)
+	}
+	if err != nil {
+		return fmt.Errorf("the queue %s is left, and will go by itself once it is idle: %w", d.queue, err)
 	}
 	return nil
+}
+
+// awaitParked waits until nothing is parked for the drill's queue. Were that
+// deleted sooner, the messages would end up among the deployment's dead letters.
+func (d *deployment) awaitParked(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	primary := d.brokers[targetPrimary]
+	conn, err := remote.Dial(ctx, remote.Config{Connection: primary.Connection, TLS: primary.TLS})
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	facts, err := conn.Authorize(ctx, "")
+	if err != nil || facts.Namespace == "" { // a hosted primary does not say under which name it is parked for
+		return err
+	}
+	// A paused syphon moves nothing, and measures the backlog.
+	watcher, err := syphon.New(syphon.Config{
+		Namespace: facts.Namespace, Primary: primary.Connection.Reveal(), Secondary: d.brokers[targetSecondary].Connection.Reveal(),
+		TLS: primary.TLS, Allow: []string{d.queue}, Paused: true, Logger: slog.New(slog.DiscardHandler),
+	})
+	if err != nil {
+		return err
+	}
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	defer cancel()
+	watching.Go(func() { _ = watcher.Run(ctx) })
+	for sleep(ctx, pollEvery) {
+		status := watcher.Status()
+		parked := slices.ContainsFunc(status.Destinations, func(to syphon.Destination) bool { return to.Path == d.queue && to.Depth > 0 })
+		if !parked && !status.SurveyedAt.IsZero() {
+			return nil
+		}
+	}
+	return errors.New("some of its messages may still be parked")
 }

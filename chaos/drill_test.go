@@ -25,6 +25,7 @@ import (
 	"github.com/twinbus/twinbus/internal/drillpoint"
 	"github.com/twinbus/twinbus/internal/sas"
 	"github.com/twinbus/twinbus/primary"
+	"github.com/twinbus/twinbus/syphon"
 )
 
 func TestMain(m *testing.M) {
@@ -208,12 +209,12 @@ func TestADrillOnARunningDeployment(t *testing.T) {
 		t.Error("the report holds the key")
 	}
 
-	// An interrupted drill ends its fault, and takes its queue away, at once.
+	// An interrupted drill ends its fault, and takes its queue away once all that it parked is home.
 	ctx, interrupt := context.WithCancel(t.Context())
 	defer interrupt()
 	s.Faults[0].For = drillpoint.MaxDuration
 	_, err := chaos.Run(ctx, s, chaos.Options{Deployment: deployment, Watch: func(p chaos.Progress) {
-		if len(p.Faults) > 0 {
+		if p.Parking > 0 && p.Lost > 50 {
 			interrupt()
 		}
 	}})
@@ -222,6 +223,13 @@ func TestADrillOnARunningDeployment(t *testing.T) {
 	queues := must(brokertest.Admin(t, home).NewListQueuesPager(nil).NextPage(t.Context())).Queues
 	if !errors.Is(err, context.Canceled) || len(faults)+len(queues) > 0 {
 		t.Errorf("%v; it left the faults %v and the queues %v", err, faults, queues)
+	}
+	var syphons []syphon.Status
+	check(control.Client{Connection: must(sas.ParseConnection(deployment.Secondary))}.Call(t.Context(), http.MethodGet, syphon.ControlPath, nil, &syphons))
+	for _, d := range syphons[0].Destinations {
+		if d.DeadLettered > 0 || d.Delivered == 0 {
+			t.Errorf("the queue went too soon: %+v", d)
+		}
 	}
 }
 

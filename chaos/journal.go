@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/twinbus/twinbus/chaos/ledger"
 	"github.com/twinbus/twinbus/client"
+	"github.com/twinbus/twinbus/internal/fault"
 )
 
 const (
@@ -84,9 +84,6 @@ func because(cause error) string {
 	if cause == nil {
 		return ""
 	}
-	if errors.Is(cause, io.EOF) {
-		return " (the connection was dropped)"
-	}
 	return " (" + cause.Error() + ")"
 }
 
@@ -121,6 +118,9 @@ func (j *journal) senderChanged(now time.Duration, sender int, e client.Event) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	event := Event{subject: "sender", cause: because(e.Cause)}
+	if errors.Is(e.Cause, fault.Detached) {
+		event.cause = " (lost the connection)" // a socket's own words would add only port numbers
+	}
 	switch e.Kind {
 	case client.FailedOver:
 		j.parked[sender] = true

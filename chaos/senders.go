@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"sync"
 	"time"
 
 	"github.com/twinbus/twinbus/chaos/ledger"
@@ -39,8 +40,10 @@ func (d *drill) openSenders() error {
 func (d *drill) closeSenders() {
 	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
+	var closing sync.WaitGroup
+	defer closing.Wait()
 	for _, s := range d.senders {
-		_ = s.client.Close(ctx) // every send has had its answer
+		closing.Go(func() { _ = s.client.Close(ctx) }) // every send has had its answer
 	}
 }
 
@@ -94,6 +97,9 @@ func (d *drill) send(lane ledger.Lane, count int) {
 	defer cancel()
 	send := d.ledger.Begin(d.now(), lane, count)
 	err := d.transmit(ctx, lane, send)
+	if d.life.Err() != nil {
+		return // there will be no report
+	}
 	outcome := ledger.Acknowledged
 	if err != nil {
 		if outcome = ledger.Refused; errors.Is(err, client.ErrOutcomeUnknown) {

@@ -73,7 +73,7 @@ func TestAFaultyBrokerFailsTheDrillByName(t *testing.T) {
 			executable := filepath.Join(t.TempDir(), defect)
 			check(os.Symlink(must(os.Executable()), executable))
 			s := light(defect)
-			s.Load.Sessions, s.Patience = 0, 4*time.Second
+			s.Load.Sessions, s.Patience = 0, 10*time.Second
 			// The drill's receiver is kept away at first, so that the stand-in is sure to get a message.
 			s.Faults = []chaos.Fault{
 				{Kind: chaos.Reset, From: "receivers"},

@@ -36,6 +36,8 @@ const (
 	working phase = iota
 	// finishing takes no more parcels, and delivers those that it has.
 	finishing
+	// yielding sends only what the rate limit has made room for.
+	yielding
 	// leaving sends nothing more, and settles what has been answered.
 	leaving
 )
@@ -134,7 +136,7 @@ func (h *haul) advance() {
 	if h.phase == leaving {
 		h.delayed, h.release = nil, nil
 	}
-	for h.phase != leaving && h.delayed == nil && h.window.Len() > 0 {
+	for h.phase < yielding && h.delayed == nil && h.window.Len() > 0 {
 		flight := h.window.Next(h.limits())
 		if flight == nil {
 			break
@@ -209,18 +211,16 @@ func (h *haul) review(ctx context.Context) {
 	quiet, crowded := time.Since(h.lastNews), h.queuing.Load() > 0
 	idle := h.received == h.finished
 	switch {
-	case h.out > 0 && quiet > h.home.stallLimit():
+	case h.out > 0 && quiet > h.home.stallLimit(h.largest):
 		h.home.giveUp(quiet)
 	case h.phase != working:
-	case idle && h.received == 0:
-		// Its first parcel may be large, and the link slow.
-		if quiet > h.away.peer.currentPatience() {
+	case idle && quiet > linger:
+		// A first parcel that is slow to come may be large, and would be as slow for the next haul.
+		if h.lastNews = time.Now(); h.received > 0 || h.source.IsEmpty(ctx) {
 			h.phase = leaving
 		}
-	case idle && quiet > linger:
-		h.phase = leaving
 	case crowded && !idle && h.finished > 0 && time.Since(h.began) > turn:
-		h.phase, h.rest = leaving, &rest{until: time.Now().Add(sitOut)}
+		h.phase, h.rest = yielding, &rest{until: time.Now().Add(sitOut)}
 	case h.taken.Load() > mostTaken && h.received > mostTaken/maxHauls:
 		h.phase = finishing
 	case h.scanning:
@@ -229,11 +229,11 @@ func (h *haul) review(ctx context.Context) {
 }
 
 func (h *haul) isOver() bool {
-	if h.out > 0 || h.settling != nil {
+	if h.out > 0 || h.settling != nil || h.delayed != nil {
 		return false
 	}
 	spent := h.received > 0 && h.received == h.finished && h.queuing.Load() > 0
-	return h.phase == leaving || h.phase == finishing && h.window.Len() == 0 || spent
+	return h.phase >= yielding || h.phase == finishing && h.window.Len() == 0 || spent
 }
 
 func (h *haul) finish() {

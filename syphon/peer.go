@@ -164,11 +164,15 @@ func (c *connection) probe() {
 		if prompt >= promptAnswers {
 			c.peer.doublings.Store(0)
 		}
+		asked := time.Now()
 		c.heard.Store(false)
 		patience := c.peer.currentPatience()
 		ctx, cancel := context.WithTimeout(context.Background(), patience)
 		_, err := c.Authorize(ctx, "")
 		cancel()
+		if time.Since(asked) >= c.peer.patience {
+			prompt = 0
+		}
 		switch {
 		case err == nil:
 		case !errors.Is(err, context.DeadlineExceeded):
@@ -179,11 +183,14 @@ func (c *connection) probe() {
 	}
 }
 
-// stallLimit is how long to wait for real work, which takes longer than a
-// probe, from a broker that still answers probes.
-func (c *connection) stallLimit() time.Duration {
-	return 10 * max(c.peer.currentPatience(), defaultPatience)
+// stallLimit is how long a broker that still answers probes may take over real
+// work, for which this many bytes must cross.
+func (c *connection) stallLimit(bytes int) time.Duration {
+	return 10*max(c.peer.currentPatience(), defaultPatience) + crossingTime(bytes)
 }
+
+// crossingTime is how long bytes take over a link of 100 kB/s.
+func crossingTime(bytes int) time.Duration { return time.Duration(bytes) * 10 * time.Microsecond }
 
 func (c *connection) giveUp(silence time.Duration) {
 	if c.Err() == nil {

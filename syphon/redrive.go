@@ -98,7 +98,7 @@ func (r *redrive) queue(ctx context.Context, address string) error {
 	defer func() { _ = source.GiveBack(ctx, slices.Collect(maps.Values(passed))) }()
 	source.Grant(max(min(redriveParcels, redriveBytes/max(largest, 1)), 1))
 	for lastNews := time.Now(); len(wanted) > 0; {
-		waiting, cancel := context.WithDeadline(ctx, lastNews.Add(r.away.peer.currentPatience()))
+		waiting, cancel := context.WithDeadline(ctx, lastNews.Add(r.away.peer.currentPatience()+crossingTime(largest)))
 		batch, err := source.Take(waiting)
 		cancel()
 		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
@@ -219,7 +219,7 @@ func (r *redrive) start(ctx context.Context, route *route, id stream.ID, s *send
 		answer <- err
 	}
 	return func() {
-		if err := route.await(answer); err != nil {
+		if err := route.await(answer, s.Value.size); err != nil {
 			s.Value.refuse(err)
 		} else if wanted {
 			route.destination.delivered(len(s.Messages))

@@ -46,11 +46,11 @@ func (r *route) open(ctx context.Context) (err error) {
 func (r *route) exchange(e *stream.Envelope, properties map[string]any) error {
 	answer := make(chan error, 1)
 	r.link.Send(e, properties, func(err error) { answer <- err })
-	return r.await(answer)
+	return r.await(answer, e.Size())
 }
 
-func (r *route) await(answer <-chan error) error {
-	limit := r.home.stallLimit()
+func (r *route) await(answer <-chan error, bytes int) error {
+	limit := r.home.stallLimit(bytes)
 	defer time.AfterFunc(limit, func() { r.home.giveUp(limit) }).Stop()
 	return <-answer
 }
@@ -118,7 +118,7 @@ func (r *route) adapt(ctx context.Context, s *send) (wanted bool, err error) {
 func (r *route) cancelByRequest(ctx context.Context, numbers []int64) error {
 	sequences := slices.DeleteFunc(slices.Clone(numbers), func(n int64) bool { return n < 0 })
 	if len(sequences) > 0 {
-		ctx, cancel := context.WithTimeout(ctx, r.home.stallLimit())
+		ctx, cancel := context.WithTimeout(ctx, r.home.stallLimit(0))
 		defer cancel()
 		if _, err := r.home.Request(ctx, r.path, "com.microsoft:cancel-scheduled-message", map[string]any{"sequence-numbers": sequences}); err != nil {
 			return err

@@ -34,7 +34,7 @@ func (h *haul) startSettling() {
 
 func (h *haul) settle(lot []*parcel) error {
 	// Not the shift's context: a syphon that is stopping still settles.
-	ctx, cancel := context.WithTimeout(context.Background(), h.away.stallLimit())
+	ctx, cancel := context.WithTimeout(context.Background(), h.away.stallLimit(haulBytes))
 	defer cancel()
 	type grounds struct{ path, reason, description, sends string }
 	delivered, refused, messages := make([]amqp.UUID, 0, len(lot)), map[grounds][]amqp.UUID{}, map[grounds]int{}

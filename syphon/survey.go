@@ -72,7 +72,7 @@ func (s *Syphon) keepSurveying(ctx context.Context, away *connection, whenEmpty 
 }
 
 func (s *Syphon) survey(ctx context.Context, away *connection) (map[string]backlog, error) {
-	ctx, cancel := context.WithTimeout(ctx, away.stallLimit())
+	ctx, cancel := context.WithTimeout(ctx, away.stallLimit(0))
 	defer cancel()
 	measure := askBacklog
 	if away.facts.Namespace == "" {

@@ -128,7 +128,7 @@ func TestADisabledDestinationHoldsUpNoOther(t *testing.T) {
 	})
 	for i := range 5 {
 		r.parker("orders").oneByOne("order")
-		r.awaitOrders(i+1)
+		r.awaitOrders(i + 1)
 	}
 	r.expect("invoices")
 	r.setStatus("invoices", admin.EntityStatusActive)
@@ -223,6 +223,35 @@ func TestAStreamIsNotClosedBeforeItsParcelsAreSettled(t *testing.T) {
 	prompt()
 	r.drain()
 	r.expect("orders", "a", "b")
+}
+
+func TestALargeMessageOverASlowLink(t *testing.T) {
+	t.Parallel()
+	r, large := newRig(t, options{}), strings.Repeat("x", 250_000)
+	r.parker("orders").oneByOne(large)
+	// It needs longer for each leg than the syphon's patience, and than it lingers on a quiet session.
+	r.config.Patience = 300 * time.Millisecond
+	r.toAway.Apply(impair.Effect{Bandwidth: 200_000})
+	r.toHome.Apply(impair.Effect{Bandwidth: 500_000})
+	r.drain()
+	r.expect("orders", large)
+}
+
+func TestMoreSessionsThanSlotsTakeTurns(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, options{})
+	p := r.parker("invoices")
+	for range 80 {
+		p.id, p.last = stream.NewID(), 0
+		p.oneByOne(numbered("", 100)...)
+	}
+	r.parker("orders").oneByOne("last in line")
+	r.config.Rate = 200 // at which the others would take 40 s
+	s := r.start()
+	r.awaitOrders(1)
+	if sent := destination(s, "invoices").Delivered; sent > 4000 {
+		t.Errorf("it waited for %d others", sent)
+	}
 }
 
 func TestRateLimit(t *testing.T) {

@@ -13,8 +13,8 @@ import (
 const (
 	// maxHauls bounds the sessions that are locked and being moved.
 	maxHauls = 64
-	// A sweep is followed by a pause of ten times its length, within these bounds.
-	shortestPoll, longestPoll = 5 * time.Millisecond, 250 * time.Millisecond
+	// A sweep is followed by a pause of twenty times its length, within these bounds.
+	shortestPoll, longestPoll = 10 * time.Millisecond, 250 * time.Millisecond
 	// sitOut is how long a session is passed over after it gave way to others,
 	// or was found in another syphon's hands.
 	sitOut = 250 * time.Millisecond
@@ -93,7 +93,7 @@ func (t *taker) sweep(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	pause := min(max(10*time.Since(began), shortestPoll), longestPoll)
+	pause := min(max(20*time.Since(began), shortestPoll), longestPoll)
 	for _, id := range t.due(ids) {
 		if err := t.take(ctx, &id); err != nil {
 			return err

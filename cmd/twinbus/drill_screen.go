@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -22,6 +23,8 @@ const (
 )
 
 var eventStyles = map[string]string{"fault": styleRed, "error": styleRed, "failover": styleGold, "healed": styleGreen, "failback": styleGreen}
+
+var regionStates = map[chaos.Kind]string{chaos.Kill: "dead", chaos.Freeze: "frozen"}
 
 // screen shows a drill as it happens: a line for each event and, on a terminal,
 // a panel beneath them that is drawn again and again.
@@ -94,14 +97,18 @@ func (s *screen) panel(p chaos.Progress) []string {
 			road = strings.Repeat("━", dot) + "●" + strings.Repeat("━", 6-dot) + "▶"
 		}
 		if i := slices.IndexFunc(p.Faults, func(f chaos.Fault) bool { return f.Target == name }); i >= 0 {
-			state = s.paint(styleRed, fmt.Sprintf("✕ %-10s", p.Faults[i].Kind))
+			state = s.paint(styleRed, fmt.Sprintf("✕ %-10s", cmp.Or(regionStates[p.Faults[i].Kind], string(p.Faults[i].Kind))))
 		}
 		return fmt.Sprintf("%s %-9s  %s", road, name, state)
+	}
+	var syphon string
+	if p.Parking > 0 && len(p.Faults) == 0 {
+		syphon = s.paint(styleGold, "  ▲ the syphon carries them home")
 	}
 	return []string{
 		"",
 		"  senders ┳" + region("primary", p.Parking < p.Senders) + "  waiting " + s.paint(styleGold, s.sparkline(p.Lost)),
-		"          ┗" + region("secondary", p.Parking > 0),
+		"          ┗" + region("secondary", p.Parking > 0) + syphon,
 		"",
 		s.paint(styleFaint, clock(p.Elapsed)) + "  " + s.totals(p),
 	}

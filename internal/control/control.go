@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"time"
 
 	"github.com/twinbus/twinbus/internal/fault"
 	"github.com/twinbus/twinbus/internal/sas"
@@ -33,7 +34,11 @@ func Handle[In, Out any](guard Guard, operation func(context.Context, In) (Out, 
 			http.Error(w, "read the request: "+err.Error(), http.StatusBadRequest)
 			return
 		}
+		// An operation may outlast the server's limit on a request; writing its answer may not.
+		limits := http.NewResponseController(w)
+		_ = limits.SetWriteDeadline(time.Time{})
 		out, err := operation(r.Context(), in)
+		_ = limits.SetWriteDeadline(time.Now().Add(time.Minute))
 		if err != nil {
 			http.Error(w, err.Error(), fault.Of(err).Status())
 			return

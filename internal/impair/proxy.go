@@ -38,8 +38,7 @@ func (p *Proxy) connect(client net.Conn, address string) {
 	p.awaitPassage(p.open, inbound)
 	server, err := new(net.Dialer).DialContext(p.open, "tcp", address)
 	if err != nil {
-		discardOnClose(client)
-		_ = client.Close()
+		abort(client)
 		return
 	}
 	p.splice(client, server, nil)

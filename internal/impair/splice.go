@@ -69,15 +69,15 @@ func (l *Link) splice(client, server net.Conn, released chan<- struct{}) {
 }
 
 func (s *splice) reset() {
-	discardOnClose(s.client)
-	discardOnClose(s.server)
+	abort(s.client)
+	abort(s.server)
 	s.end()
 }
 
-// discardOnClose makes a socket's Close send a reset.
-func discardOnClose(conn net.Conn) {
+// abort resets a bare socket at once. Other kinds of connection may block as they close.
+func abort(conn net.Conn) {
 	if tcp, ok := conn.(*net.TCPConn); ok {
-		_ = tcp.SetLinger(0)
+		_, _ = tcp.SetLinger(0), tcp.Close()
 	}
 }
 

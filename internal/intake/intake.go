@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -100,6 +101,12 @@ func (r *Receiver) renew(ctx context.Context) {
 
 // Session is the id of the session that [Accept] locked.
 func (r *Receiver) Session() string { return *r.id }
+
+// IsEmpty reports whether the session has neither messages nor state, or the broker cannot say.
+func (r *Receiver) IsEmpty(ctx context.Context) bool {
+	ids, _ := Sessions(ctx, r.conn, r.address)
+	return !slices.Contains(ids, *r.id)
+}
 
 // Grant lets the broker send n more messages. It sends none before the first grant.
 func (r *Receiver) Grant(n int) {
