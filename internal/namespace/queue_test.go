@@ -213,3 +213,32 @@ func TestAFullDiskRefusesSendsAndLetsReceiversDrain(t *testing.T) {
 		b.holds("q", "")
 	})
 }
+
+func TestADeferredMessageGoesOnlyToItsSessionsHolder(t *testing.T) {
+	scenario(t, func(b *broker) {
+		b.queue("q", sessions)
+		b.send("q", "m", inSession("a"))
+		own, other := b.accept("q", "a"), b.accept("q", "b")
+		d := b.take(own, 1)[0]
+		b.must(settle(own, d, namespace.Defer, with))
+		_, err := b.node("q").ReceiveDeferred(b.Context(), []int64{d.Sequence}, namespace.PeekLock, other)
+		b.refused(err, fault.MessageNotFound)
+		got, err := b.node("q").ReceiveDeferred(b.Context(), []int64{d.Sequence}, namespace.PeekLock, own)
+		b.must(err)
+		b.expect(got, "m")
+	})
+}
+
+func TestTheNextHolderSeesAStateThatWasStillBeingWritten(t *testing.T) {
+	scenario(t, func(b *broker) {
+		b.queue("q", sessions)
+		for i := range byte(20) {
+			r := b.accept("q", "s")
+			if state, err := r.SessionState(b.Context()); err != nil || len(state) != int(i) {
+				b.Fatalf("holder %d found a state of %d bytes (%v)", i, len(state), err)
+			}
+			_ = r.SetSessionState(ended(), make([]byte, i+1)) // not waited for
+			r.Close()
+		}
+	})
+}

@@ -205,3 +205,35 @@ func TestABatchCannotMultiplyWithoutBound(t *testing.T) {
 		b.refused(b.try("t", message.BatchFormat, empty(50_001)), fault.TooLarge)
 	})
 }
+
+func TestHopsAreCountedAcrossARestart(t *testing.T) {
+	scenario(t, func(b *broker) {
+		b.queue("end")
+		b.queue("q0")
+		for i := 1; i <= 4; i++ {
+			b.queue(fmt.Sprint("q", i), forwardTo(fmt.Sprint("q", i-1)))
+		}
+		b.send("q4", "m", with)
+		b.restart()
+		b.update("q0", forwardTo("end"))
+		pass(0)
+		b.holds("q0"+dlq, "m:MaxTransferHopCountExceeded")
+	})
+}
+
+func TestAForwardedMessageStartsAfresh(t *testing.T) {
+	scenario(t, func(b *broker) {
+		b.queue("target")
+		b.queue("q")
+		b.send("q", "m", with)
+		r := b.receiver("q")
+		b.must(settle(r, b.take(r, 1)[0], namespace.Abandon, with))
+		b.must(settle(r, b.take(r, 1)[0], namespace.Defer, with))
+		b.update("q", forwardTo("target"))
+		pass(0)
+		got := b.take(b.receiver("target"), 1)
+		if b.expect(got, "m"); got[0].Failures != 0 {
+			b.Errorf("it arrived with %d failed deliveries", got[0].Failures)
+		}
+	})
+}
