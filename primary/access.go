@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/twinbus/twinbus/internal/certfile"
 	"github.com/twinbus/twinbus/internal/config"
 	"github.com/twinbus/twinbus/internal/datadir"
 	"github.com/twinbus/twinbus/internal/entity"
@@ -63,17 +64,23 @@ func (c Config) TLSConfig() (*tls.Config, error) {
 		}
 		return trusting, err
 	}
-	pair, err := c.loadCertificate()
+	server, err := c.serverTLS()
 	if err != nil {
 		return nil, err
 	}
+	return pin(server), nil
+}
+
+// pin trusts the configured certificate that a server has now.
+func pin(server *tls.Config) *tls.Config {
+	pair, _ := server.GetCertificate(nil) // a certfile.Pair never fails
 	names := slices.Clone(pair.Leaf.DNSNames)
 	for _, ip := range pair.Leaf.IPAddresses {
 		names = append(names, ip.String())
 	}
 	trusting := &tls.Config{RootCAs: x509.NewCertPool(), ServerName: strings.Replace(cmp.Or(names...), "*", "twinbus", 1)}
 	trusting.RootCAs.AddCert(pair.Leaf)
-	return trusting, nil
+	return trusting
 }
 
 // keys are the configured keys or, with none, the data folder's root key.
@@ -98,16 +105,11 @@ func (c *Config) listenAddresses() []address {
 
 func (c *Config) allowsPlain(a address) bool { return c.AllowPlaintext || a.loopback() }
 
-func (c *Config) loadCertificate() (tls.Certificate, error) {
-	pair, err := tls.LoadX509KeyPair(c.TLS.Cert, c.TLS.Key)
-	return pair, c.file.Locate(config.At("tls", err))
-}
-
-// serverTLS needs the data folder's lock.
+// serverTLS needs the data folder's lock, unless a certificate is configured.
 func (c *Config) serverTLS() (*tls.Config, error) {
 	if c.TLS != nil {
-		pair, err := c.loadCertificate()
-		return &tls.Config{Certificates: []tls.Certificate{pair}}, err
+		pair, err := certfile.Open(c.TLS.Cert, c.TLS.Key, c.Logger)
+		return &tls.Config{GetCertificate: pair.GetCertificate}, c.file.Locate(config.At("tls", err))
 	}
 	hosts := []string{"localhost", "127.0.0.1", "::1"}
 	if name, err := os.Hostname(); err == nil && entity.CheckPath(name) == nil { // a certificate holds only ASCII

@@ -28,8 +28,10 @@ import (
 	"github.com/twinbus/twinbus/internal/drillpoint"
 	"github.com/twinbus/twinbus/internal/front/adminfront"
 	"github.com/twinbus/twinbus/internal/front/amqpfront"
+	"github.com/twinbus/twinbus/internal/front/restfront"
 	"github.com/twinbus/twinbus/internal/listener"
 	"github.com/twinbus/twinbus/internal/namespace"
+	"github.com/twinbus/twinbus/internal/rest"
 	"github.com/twinbus/twinbus/internal/sas"
 )
 
@@ -50,7 +52,7 @@ type Broker struct {
 
 	addresses  datadir.Addresses
 	connection string
-	clientTLS  *tls.Config
+	clientTLS  *tls.Config // nil with a configured certificate, which may change
 
 	ready     atomic.Bool
 	stops     []func() error // in the order of starting
@@ -104,7 +106,7 @@ func (b *Broker) claimFolder() error {
 		return err
 	}
 	b.onClose(lock.Close)
-	if b.serverTLS, err = b.config.serverTLS(); err != nil {
+	if b.serverTLS, err = b.config.serverTLS(); err != nil || b.config.TLS != nil {
 		return err
 	}
 	b.clientTLS, err = b.config.TLSConfig()
@@ -113,9 +115,6 @@ func (b *Broker) claimFolder() error {
 
 // bears reports whether the broker's certificate is for this host name.
 func (b *Broker) bears(name string) bool {
-	if b.serverTLS.GetCertificate == nil {
-		return b.serverTLS.Certificates[0].Leaf.VerifyHostname(name) == nil
-	}
 	certificate, err := b.serverTLS.GetCertificate(nil)
 	return err == nil && certificate.Leaf.VerifyHostname(name) == nil
 }
@@ -171,11 +170,13 @@ func (b *Broker) requireManage(token sas.Secret) error {
 }
 
 func (b *Broker) listen() (err error) {
-	admin := adminfront.New(b.namespace, b.config.Logger)
+	api := restfront.New(b.namespace, adminfront.New(b.namespace, b.config.Logger), b.config.Logger)
+	b.metrics.MustRegister(api.Metrics())
+	forPages := rest.CORS(b.config.CORSOrigins, api)
 	// Not a ServeMux, which would redirect the unclean paths that some SDKs send.
 	web := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		first, _, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
-		cmp.Or(b.routes["/"+first], admin).ServeHTTP(w, r)
+		cmp.Or(b.routes["/"+first], forPages).ServeHTTP(w, r)
 	})
 	for i, at := range b.config.listenAddresses() {
 		bound, err := b.openPort(at, b.serveAMQP, web)
@@ -186,6 +187,7 @@ func (b *Broker) listen() (err error) {
 			b.addresses.Listen, b.addresses.Plain = bound, b.config.allowsPlain(at)
 		}
 	}
+	b.onClose(func() error { api.Stop(); return nil })
 	if err := b.dir.SetAddresses(b.addresses); err != nil {
 		return err
 	}
@@ -213,7 +215,12 @@ func (b *Broker) ConnectionString() string { return b.connection }
 
 // TLSConfig trusts this broker and nothing else. The Go SDK's admin client
 // needs it, as that always uses TLS.
-func (b *Broker) TLSConfig() *tls.Config { return b.clientTLS.Clone() }
+func (b *Broker) TLSConfig() *tls.Config {
+	if b.clientTLS == nil {
+		return pin(b.serverTLS)
+	}
+	return b.clientTLS.Clone()
+}
 
 // Addr is the host and port of the first listener.
 func (b *Broker) Addr() string { return b.addresses.Listen }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/twinbus/twinbus/internal/config"
 	"github.com/twinbus/twinbus/internal/entity"
+	"github.com/twinbus/twinbus/internal/rest"
 	"github.com/twinbus/twinbus/internal/sas"
 )
 
@@ -44,6 +45,9 @@ type Config struct {
 	// Keys are the namespace's keys. With none, the broker makes a random root
 	// key and keeps it in Data.
 	Keys []Key `yaml:"keys"`
+	// CORSOrigins are the origins whose pages may use the REST and admin APIs,
+	// such as "https://shop.example.com", or "*" for any.
+	CORSOrigins []string `yaml:"cors-origins"`
 
 	// Entities are created or updated at each start.
 	Entities Entities `yaml:"entities"`
@@ -131,6 +135,11 @@ func (c *Config) check() error {
 	}
 	if _, err := parseAddress(c.Ops); c.Ops != "" && err != nil {
 		return config.At("ops", err)
+	}
+	for i, origin := range c.CORSOrigins {
+		if err := rest.CheckOrigin(origin); err != nil {
+			return config.At(config.Item("cors-origins", i), err)
+		}
 	}
 	for i := range c.SecondaryFor {
 		if err := c.checkPartner(i); err != nil {

@@ -41,6 +41,7 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(
 		serveCommand(),
 		connectionStringCommand(),
+		tokenCommand(),
 		sendCommand(),
 		receiveCommand(),
 		demoCommand(),

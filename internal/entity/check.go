@@ -50,7 +50,7 @@ func CheckPath(path string) error {
 		return fault.BadArgument.Errorf("%.300q is not a valid name: use 1 to %d letters, digits, '.', '-', '_' and '/', starting and ending with a letter or digit",
 			path, maxPathLength)
 	}
-	for _, reserved := range []string{subscriptionsSegment, transferSegment, "//", "/./", "/../"} {
+	for _, reserved := range []string{subscriptionsSegment, transferSegment, "/messages/head/", "//", "/./", "/../"} {
 		if strings.Contains(Fold(path)+"/", Fold(reserved)) {
 			return fault.BadArgument.Errorf("%q is not a valid name: %q is reserved", path, reserved)
 		}

@@ -20,7 +20,6 @@ func (l *Listener) newWebServer() *http.Server {
 	return &http.Server{
 		Handler:           http.HandlerFunc(l.serveHTTP),
 		ReadHeaderTimeout: greetingTimeout,
-		ReadTimeout:       time.Minute,
 		WriteTimeout:      5 * time.Minute, // a request may be a long poll
 		IdleTimeout:       2 * time.Minute,
 		MaxHeaderBytes:    128 << 10, // a message's properties may travel as headers
@@ -28,12 +27,18 @@ func (l *Listener) newWebServer() *http.Server {
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			return context.WithValue(ctx, connKey{}, conn)
 		},
+		DisableGeneralOptionsHandler: true, // every request must reach serveHTTP, which counts them
 	}
 }
 
 func (l *Listener) serveHTTP(w http.ResponseWriter, r *http.Request) {
+	conn := r.Context().Value(connKey{}).(*sniffed)
+	r = r.WithContext(conn.headers.Next(r.Context()))
+	if r.ContentLength != 0 {
+		r.Body = pace(w, r.Body)
+	}
 	// net/http cannot see the TLS under a sniffed connection.
-	if conn, ok := r.Context().Value(connKey{}).(*sniffed); ok && conn.tls != nil {
+	if conn.tls != nil {
 		state := conn.tls.ConnectionState()
 		r.TLS = &state
 	}
@@ -42,6 +47,7 @@ func (l *Listener) serveHTTP(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Connection", "close")
 		http.Error(w, tlsRequired, http.StatusForbidden)
 	case strings.EqualFold(strings.TrimSuffix(r.URL.Path, "/"), webSocketPath):
+		conn.headers.Stop()
 		l.serveWebSocket(w, r)
 	case l.config.HTTP == nil:
 		http.NotFound(w, r)

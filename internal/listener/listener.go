@@ -13,6 +13,8 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/twinbus/twinbus/internal/headercase"
 )
 
 const (
@@ -121,6 +123,7 @@ func (l *Listener) route(socket net.Conn) net.Conn {
 		l.config.Logger.Debug("dropped a connection", "from", socket.RemoteAddr(), "error", err)
 		_ = socket.Close()
 	case !conn.isAMQP:
+		conn.headers = new(headercase.Watcher)
 		l.handoff.give(conn)
 	case conn.tls == nil && !l.config.AllowPlain:
 		refuseAMQP(conn)

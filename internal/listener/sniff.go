@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/twinbus/twinbus/internal/amqp"
+	"github.com/twinbus/twinbus/internal/headercase"
 )
 
 const (
@@ -27,15 +28,29 @@ type sniffed struct {
 	prefix []byte
 	isAMQP bool
 	tls    *tls.Conn // nil if it is plain
+
+	headers *headercase.Watcher // nil unless it is HTTP
 }
 
-func (s *sniffed) Read(b []byte) (int, error) {
+func (s *sniffed) Read(b []byte) (n int, err error) {
 	if len(s.prefix) == 0 {
-		return s.Conn.Read(b)
+		n, err = s.Conn.Read(b)
+	} else {
+		n = copy(b, s.prefix)
+		s.prefix = s.prefix[n:]
 	}
-	n := copy(b, s.prefix)
-	s.prefix = s.prefix[n:]
-	return n, nil
+	if s.headers != nil {
+		s.headers.See(b[:n])
+	}
+	return n, err
+}
+
+// CloseWrite lets net/http deliver a refusal to a client that is still sending.
+func (s *sniffed) CloseWrite() error {
+	if conn, ok := s.Conn.(interface{ CloseWrite() error }); ok {
+		return conn.CloseWrite()
+	}
+	return errors.ErrUnsupported
 }
 
 func (l *Listener) sniff(socket net.Conn) (*sniffed, error) {

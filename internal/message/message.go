@@ -161,8 +161,11 @@ func (m *Message) Value() codec.Raw {
 }
 
 // DataBody makes a [Message.Body] of one data section.
-func DataBody(content []byte) []byte {
-	return codec.AppendBinary(codec.AppendDescriptor(nil, dataSection), content)
+func DataBody(content []byte) []byte { return AppendData(nil, content) }
+
+// AppendData appends a data section.
+func AppendData(b, content []byte) []byte {
+	return codec.AppendBinary(codec.AppendDescriptor(b, dataSection), content)
 }
 
 // ValueBody makes a [Message.Body] of one amqp-value; see [codec.Append].

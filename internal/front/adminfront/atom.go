@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/twinbus/twinbus/internal/fault"
+	"github.com/twinbus/twinbus/internal/rest"
 )
 
 const (
@@ -39,17 +40,7 @@ func (c *call) send(status int, contentType string, body func(*writer)) {
 	_ = x.out.Flush()
 }
 
-func (c *call) refuse(status int, detail string) {
-	if status == http.StatusUnauthorized {
-		c.w.Header().Set("WWW-Authenticate", "SharedAccessSignature")
-	}
-	c.send(status, "application/xml", func(x *writer) {
-		x.element("Error", func() {
-			x.leaf("Code", strconv.Itoa(status))
-			x.leaf("Detail", detail)
-		})
-	})
-}
+func (c *call) refuse(status int, detail string) { rest.Refuse(c.w, c.r, status, detail) }
 
 // link is the absolute URL of a path, as the caller reaches this broker.
 func (c *call) link(path, paging string) string {

@@ -2,8 +2,9 @@ package adminfront
 
 import (
 	"bufio"
-	"strings"
 	"time"
+
+	"github.com/twinbus/twinbus/internal/rest"
 )
 
 // writer writes XML with the exact prefixes and attributes that it is given,
@@ -11,25 +12,13 @@ import (
 // write, which means that the client has gone.
 type writer struct{ out *bufio.Writer }
 
-// escapes leaves an apostrophe as it is, which encoding/xml would not: programs
-// look for Service Bus's words in the raw body of an error.
-var escapes = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", `"`, "&quot;", "\r", "&#13;")
-
 func (x *writer) raw(parts ...string) {
 	for _, part := range parts {
 		_, _ = x.out.WriteString(part)
 	}
 }
 
-// text writes s, with U+FFFD for any character that XML cannot carry.
-func (x *writer) text(s string) {
-	_, _ = escapes.WriteString(x.out, strings.Map(func(r rune) rune {
-		if (r < ' ' && r != '\t' && r != '\n' && r != '\r') || r == 0xfffe || r == 0xffff {
-			return '\ufffd'
-		}
-		return r
-	}, s))
-}
+func (x *writer) text(s string) { x.raw(rest.XMLText(s)) }
 
 // element writes an element; attributes are names and values in turn.
 func (x *writer) element(name string, content func(), attributes ...string) {
