@@ -101,6 +101,9 @@ func (l *Link) receive(t *transfer, payload []byte) {
 }
 
 func (d Delivery) refuse(reason *Error) {
+	if c := d.link.conn; d.transaction != "" && c.config.OnRefused != nil {
+		c.unlocked(func() { c.config.OnRefused(d.transaction, reason) })
+	}
 	d.answer(State{Outcome: Rejected, Error: reason})
 	d.link.topUp()
 }

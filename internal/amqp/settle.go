@@ -69,7 +69,7 @@ func (d Delivery) answer(state State) {
 		if l.role == Receiver && !d.confirmed && state.Outcome == Rejected {
 			l.detach(state.Error)
 		}
-	case state.Outcome != Accepted || d.transaction != "":
+	case state.Outcome != Accepted || d.transaction != "" || state.Transaction != "":
 		state.Transaction = cmp.Or(state.Transaction, d.transaction)
 		s.writeRun()
 		s.writeDisposition(run{l.role, d.id, 1}, true, state)

@@ -6,13 +6,6 @@ import "github.com/twinbus/twinbus/internal/amqp/codec"
 // two requests that go to a coordinator. What a transaction does is for the
 // application to say.
 
-// The conditions with which a coordinator rejects a request.
-const (
-	TransactionRollback = "amqp:transaction:rollback"
-	TransactionTimeout  = "amqp:transaction:timeout"
-	TransactionUnknown  = "amqp:transaction:unknown-id"
-)
-
 // maxTransactionID is the standard's bound on an id, in bytes.
 const maxTransactionID = 32
 

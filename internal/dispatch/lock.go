@@ -89,6 +89,11 @@ func (d *Dispatcher) release(q *queue, seq machine.Seq) { d.Rested(q.Queue, seq,
 
 // settle proposes a message's fate. It stays locked until that is applied.
 func (d *Dispatcher) settle(q *queue, seq machine.Seq, outcome machine.Outcome, edits message.Edits, done func(error)) {
+	d.markSettling(q, seq, outcome)
+	d.propose(machine.Settle{Queue: q.ID(), Seq: seq, Outcome: outcome, Edits: edits}, done)
+}
+
+func (d *Dispatcher) markSettling(q *queue, seq machine.Seq, outcome machine.Outcome) {
 	if l, locked := q.locks[seq]; locked {
 		d.detach(q, seq, l)
 	}
@@ -96,26 +101,43 @@ func (d *Dispatcher) settle(q *queue, seq machine.Seq, outcome machine.Outcome, 
 	if outcome == machine.Abandon && q.RequiresSession() {
 		q.returning[q.SessionOf(q.Messages.Get(seq)).ID]++
 	}
-	d.propose(machine.Settle{Queue: q.ID(), Seq: seq, Outcome: outcome, Edits: edits}, done)
 }
 
 // Settle carries out a settlement of a message in the queue. If it reports that
 // it proposed a command, done will have the result.
 func (d *Dispatcher) Settle(durable *machine.Queue, s Settlement, done func(error)) (proposed bool, err error) {
-	q := d.queue(durable)
-	seq, _, err := d.find(q, s.Token)
+	c, err := d.Check(durable, s)
 	if err != nil {
 		return false, err
 	}
 	if s.Outcome == machine.Release {
-		d.release(q, seq)
+		d.release(d.queue(durable), c.Seq)
 		return false, nil
 	}
-	if err := q.CheckSettle(seq, s.Outcome, s.Edits); err != nil {
-		return false, err
-	}
-	d.settle(q, seq, s.Outcome, s.Edits, done)
+	d.settle(d.queue(durable), c.Seq, c.Outcome, c.Edits, done)
 	return true, nil
+}
+
+// Check turns a settlement into its command, if the lock holds and the outcome is allowed.
+func (d *Dispatcher) Check(durable *machine.Queue, s Settlement) (machine.Settle, error) {
+	seq, _, err := d.find(d.queue(durable), s.Token)
+	if err == nil {
+		err = durable.CheckSettle(seq, s.Outcome, s.Edits)
+	}
+	return machine.Settle{Queue: durable.ID(), Seq: seq, Outcome: s.Outcome, Edits: s.Edits}, err
+}
+
+// Reserve takes the lock of a checked settlement that the caller is about to
+// propose as part of a transaction.
+func (d *Dispatcher) Reserve(c machine.Settle) {
+	d.markSettling(d.queue(d.machine.Queue(c.Queue)), c.Seq, c.Outcome)
+}
+
+// Unreserve frees the message, counting no delivery, when that was refused.
+func (d *Dispatcher) Unreserve(c machine.Settle) {
+	if q := d.queues[d.machine.Queue(c.Queue)]; q != nil && q.locks[c.Seq].settling {
+		d.release(q, c.Seq)
+	}
 }
 
 // Renew extends a message's lock, and returns the new end.

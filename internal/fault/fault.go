@@ -33,6 +33,13 @@ const (
 	SessionHeld     Condition = "com.microsoft:session-cannot-be-locked"
 )
 
+// The conditions of AMQP's transactions.
+const (
+	RolledBack         Condition = "amqp:transaction:rollback"
+	TransactionTimeout Condition = "amqp:transaction:timeout"
+	NoSuchTransaction  Condition = "amqp:transaction:unknown-id"
+)
+
 // The conditions that only a paired sender or a syphon can meet.
 const (
 	// OutOfTurn refuses a stamped send whose predecessor has not been seen.
@@ -54,7 +61,7 @@ func (c Condition) Errorf(format string, args ...any) error {
 // Status is the HTTP status that goes with the condition.
 func (c Condition) Status() int {
 	switch c {
-	case NotAllowed, Disabled, BadArgument:
+	case NotAllowed, Disabled, BadArgument, RolledBack, TransactionTimeout, NoSuchTransaction:
 		return http.StatusBadRequest
 	case Unauthorized, Revoked:
 		return http.StatusUnauthorized

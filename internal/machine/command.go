@@ -35,6 +35,8 @@ const (
 	codeForward
 	codeAge
 	codeCatalog
+	codeTransaction
+	codeVia // only within a transaction
 )
 
 // Barrier changes nothing. Once it is applied, so is everything proposed before it.
@@ -49,11 +51,11 @@ func (m *Machine) applyNext(in *input) (result Result) {
 	case codeEnqueue:
 		result = m.applyEnqueue(in)
 	case codeSettle:
-		result.Err = m.applySettle(in)
+		result.Err = m.settle(readSettle(in))
 	case codeSessionState:
-		result.Err = m.applySessionState(in)
+		result.Err = m.prepareSessionState(in, nil).run()
 	case codeCancel:
-		result.Err = m.applyCancel(in)
+		result.Err = m.prepareCancel(in).run()
 	case codeActivate:
 		m.applyActivate()
 	case codeForward:
@@ -62,6 +64,8 @@ func (m *Machine) applyNext(in *input) (result Result) {
 		m.applyAge(in)
 	case codeCatalog:
 		result.Err = m.applyCatalog(in)
+	case codeTransaction:
+		result.Err = m.applyTransaction(in)
 	default:
 		in.Fail()
 	}

@@ -69,7 +69,7 @@ type enqueue struct {
 	arrivals      []arrival
 }
 
-func (m *Machine) readEnqueue(in *input) (c enqueue) {
+func readEnqueue(in *input, scratch []arrival) (c enqueue) {
 	c.path, c.wantSequences = in.Bytes(), in.Bool()
 	if in.Bool() {
 		var err error
@@ -82,17 +82,17 @@ func (m *Machine) readEnqueue(in *input) (c enqueue) {
 	for i := range c.parkedAt {
 		c.parkedAt[i] = in.Int()
 	}
-	c.arrivals = m.scratch[:0]
+	c.arrivals = scratch[:0]
 	for range in.Count() {
 		ref, encoded := in.blob()
 		c.arrivals = append(c.arrivals, arrival{Message: Message{Body: ref, weight: 1}, content: message.View(encoded)})
 	}
-	m.scratch = c.arrivals
 	return c
 }
 
 func (m *Machine) applyEnqueue(in *input) (result Result) {
-	c := m.readEnqueue(in)
+	c := readEnqueue(in, m.scratch)
+	m.scratch = c.arrivals
 	defer clear(c.arrivals)
 	e := m.byPath[string(c.path)]
 	if e == nil {
@@ -105,7 +105,7 @@ func (m *Machine) applyEnqueue(in *input) (result Result) {
 	}
 	var one [1]send
 	sends := m.newSends(e, &c, one[:0])
-	if result.Err = m.admit(e, &c, sends); result.Err != nil {
+	if result.Err = m.admit(e, &c, sends, nil); result.Err != nil {
 		return result
 	}
 	for _, s := range sends {
@@ -154,7 +154,7 @@ func (m *Machine) newSends(e *Entity, c *enqueue, sends []send) []send {
 }
 
 // admit finds any reason to refuse the sends, before anything has changed.
-func (m *Machine) admit(e *Entity, c *enqueue, sends []send) error {
+func (m *Machine) admit(e *Entity, c *enqueue, sends []send, claimed claims) error {
 	var growth, copies int64
 	for _, s := range sends {
 		if err := m.checkRevoked(e, c.admittedBy, s.parkedAt); err != nil {
@@ -185,7 +185,7 @@ func (m *Machine) admit(e *Entity, c *enqueue, sends []send) error {
 	if e.Transfer && c.stamps != nil && c.stamps.Messages() == 0 {
 		growth -= markerRoom
 	}
-	return e.checkRoom(growth)
+	return claimed.claim(e, growth)
 }
 
 // maxCopies bounds the memory that one command can take. The quota cannot, as

@@ -19,7 +19,7 @@ type Entity struct {
 	// Transfer marks a transfer queue, which stores each envelope whole.
 	Transfer bool
 
-	// Queues are indexed by [entity.Subqueue]. A topic's stay empty.
+	// Queues are indexed by [entity.Subqueue]. A topic uses only the last.
 	Queues    [3]Queue
 	Scheduled sorted.Map[Seq, Scheduled]
 
@@ -104,7 +104,7 @@ func (e *Entity) checkRoom(size int64) error {
 // CheckReceive reports why the subqueue cannot be received from, if it cannot.
 func (e *Entity) CheckReceive(sub entity.Subqueue) error {
 	switch {
-	case e.Kind == entity.Topic:
+	case e.Kind == entity.Topic && sub != entity.TransferDeadLetters:
 		return fault.NotAllowed.Errorf("%q is a topic; receive from one of its subscriptions", e.Path)
 	case !e.Status.CanReceive() || e.top().Status == entity.Disabled:
 		return fault.Disabled.Errorf("Messaging entity '%s' is currently disabled for receiving.", e.Path)

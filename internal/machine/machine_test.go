@@ -89,6 +89,10 @@ func randomCommand(random *rand.Rand, m *Machine, now int64) Command {
 	case 3:
 		return []Command{Activate{}, Forward{}, Age{Quiet: quietLife / 4}, Cancel{Path: path, Numbers: []int64{int64(seq), -random.Int64N(20)}}}[random.IntN(4)]
 	}
+	if oneIn(6) {
+		send := Enqueue{Path: paths[random.IntN(3)], Messages: [][]byte{message.DataBody([]byte(word))}}
+		return Transaction{&send, &Via{Entity: path, Send: send}, Settle{Queue: q.ID(), Seq: e.lastSeq}, SetSessionState{Queue: e.Main().ID(), Session: word}}
+	}
 	properties := message.Edits("").SetField(message.ID, word).SetField(message.SessionID, word[:1])
 	if oneIn(3) {
 		properties = properties.SetAnnotation(message.AnnotationScheduledAt, time.UnixMilli(now+5000)).SetAnnotation(stream.AnnotationHandle, -random.Int64N(20))

@@ -127,14 +127,23 @@ func (c Cancel) Append(entry []byte) []byte {
 	return w
 }
 
-func (m *Machine) applyCancel(in *input) error {
+// prepareCancel can both refuse and perform: alone, a Cancel does what it can.
+func (m *Machine) prepareCancel(in *input) step {
 	e, err := m.Find(in.Text())
-	for range in.Count() {
-		if number := in.Int(); e != nil && !m.cancel(e, number) && err == nil {
-			err = fault.MessageNotFound.Errorf("%q has no scheduled message %d; it may have been enqueued already", e.Path, number)
+	numbers := make([]int64, in.Count())
+	for i := range numbers {
+		if numbers[i] = in.Int(); err == nil && e.tooLateToCancel(numbers[i]) {
+			err = fault.MessageNotFound.Errorf("%q has no scheduled message %d; it may have been enqueued already", e.Path, numbers[i])
 		}
 	}
-	return err
+	if e == nil {
+		return step{refusal: err}
+	}
+	return step{refusal: err, perform: func() {
+		for _, number := range numbers {
+			m.cancel(e, number)
+		}
+	}}
 }
 
 // cancelListed acts on a [stream.ContentCancel] message. It has no way to answer.
@@ -148,16 +157,16 @@ func (m *Machine) cancelListed(e *Entity, sections [][]byte) {
 	}
 }
 
-func (m *Machine) cancel(e *Entity, number int64) (inTime bool) {
-	switch seq := Seq(e.Resolve(number)); {
-	case e.Scheduled.Get(seq) != nil:
+func (e *Entity) tooLateToCancel(number int64) bool {
+	return e.Scheduled.Get(Seq(e.Resolve(number))) == nil && (number >= 0 || e.retired.has(handleKey(number, spent)))
+}
+
+func (m *Machine) cancel(e *Entity, number int64) {
+	if seq := Seq(e.Resolve(number)); e.Scheduled.Get(seq) != nil {
 		m.unschedule(e, seq, cancelled)
-	case number >= 0 || e.retired.has(handleKey(number, spent)):
-		return false
-	default:
+	} else if !e.tooLateToCancel(number) {
 		m.retire(e, number, cancelled) // its message may still be parked
 	}
-	return true
 }
 
 // The fates of a handle.

@@ -97,28 +97,33 @@ func (c SetSessionState) Append(entry []byte) []byte {
 	return w
 }
 
-func (m *Machine) applySessionState(in *input) error {
+func (m *Machine) prepareSessionState(in *input, claimed claims) step {
 	q, id, set := m.Queue(QueueID(in.Uint())), in.Text(), in.Bool()
 	state, _ := in.blob()
 	if q == nil {
-		return fault.SessionLockLost.Errorf("session %q was lost: its entity has been deleted", id)
+		return step{refusal: fault.SessionLockLost.Errorf("session %q was lost: its entity has been deleted", id)}
 	}
 	if limit := q.Entity.top().MaxMessageBytes(); int64(state.Size) > limit {
-		return fault.TooLarge.Errorf("the state of session %q is %d bytes, limit %d", id, state.Size, limit)
+		return step{refusal: fault.TooLarge.Errorf("the state of session %q is %d bytes, limit %d", id, state.Size, limit)}
 	}
-	s := q.openSession(id)
-	defer q.dropIfEmpty(s)
-	if growth := int64(state.Size) - int64(s.State.Size); growth > 0 {
-		if err := q.Entity.checkRoom(growth); err != nil {
-			return err
+	growth := int64(state.Size)
+	if s := q.Session(id); s != nil {
+		growth -= int64(s.State.Size)
+	}
+	if growth > 0 {
+		if err := claimed.claim(q.Entity, growth); err != nil {
+			return step{refusal: err}
 		}
 	}
 	if !set {
 		state = blob.Ref{}
 	}
-	q.setState(s, state, m.now)
-	q.Entity.touch(m.now)
-	return nil
+	return step{perform: func() {
+		s := q.openSession(id)
+		q.setState(s, state, m.now)
+		q.dropIfEmpty(s)
+		q.Entity.touch(m.now)
+	}}
 }
 
 func (q *Queue) setState(s *Session, state blob.Ref, at int64) {

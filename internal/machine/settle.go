@@ -63,16 +63,29 @@ func (q *Queue) CheckSettle(seq Seq, outcome Outcome, edits message.Edits) error
 
 var expiredReason = because("TTLExpiredException", "The message expired and was dead lettered.")
 
-func (m *Machine) applySettle(in *input) error {
-	q, seq, outcome, edits := m.Queue(QueueID(in.Uint())), Seq(in.Uint()), Outcome(in.Uint()), message.Edits(in.Text())
-	var msg *Message
-	if q != nil {
-		msg = q.Messages.Get(seq)
+func readSettle(in *input) Settle {
+	c := Settle{QueueID(in.Uint()), Seq(in.Uint()), Outcome(in.Uint()), message.Edits(in.Text())}
+	if c.Outcome == Release || c.Outcome > Expire {
+		in.Fail()
 	}
-	if msg == nil {
-		return fault.LockLost.Errorf("message %d is gone: its entity has been deleted, or now forwards", seq)
+	return c
+}
+
+func (m *Machine) findSettled(c Settle) (*Queue, *Message, error) {
+	if q := m.Queue(c.Queue); q != nil {
+		if msg := q.Messages.Get(c.Seq); msg != nil {
+			return q, msg, nil
+		}
 	}
-	e := q.Entity
+	return nil, nil, fault.LockLost.Errorf("message %d is gone: its entity has been deleted, or now forwards", c.Seq)
+}
+
+func (m *Machine) settle(c Settle) error {
+	q, msg, err := m.findSettled(c)
+	if err != nil {
+		return err
+	}
+	e, seq, outcome, edits := q.Entity, c.Seq, c.Outcome, c.Edits
 	if outcome != Expire {
 		e.touch(m.now)
 	}
@@ -97,8 +110,6 @@ func (m *Machine) applySettle(in *input) error {
 		} else {
 			m.remove(q, seq, msg)
 		}
-	default:
-		in.Fail()
 	}
 	return nil
 }

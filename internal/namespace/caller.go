@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twinbus/twinbus/internal/entity"
@@ -23,6 +24,8 @@ type Caller struct {
 
 	ns       *Namespace
 	operator bool
+
+	transactionBytes atomic.Int64
 
 	mu     sync.Mutex
 	grants map[string][]grant // by the folded path that they cover

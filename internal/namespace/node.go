@@ -34,6 +34,9 @@ func (c *Caller) Node(a entity.Address) Node {
 
 func (n Node) can(right sas.Rights) error { return n.caller.reach(n.address, right) }
 
+// Address is the node's own.
+func (n Node) Address() entity.Address { return n.address }
+
 // view shows look the node's entity, under the rules of [shard.Shard.View].
 func (n Node) view(right sas.Rights, look func(*machine.Entity) error) error {
 	if err := n.can(right); err != nil {

@@ -8,6 +8,7 @@ import (
 	"github.com/twinbus/twinbus/internal/machine"
 	"github.com/twinbus/twinbus/internal/message"
 	"github.com/twinbus/twinbus/internal/sas"
+	"github.com/twinbus/twinbus/internal/shard"
 )
 
 // An envelope may be shared by many sends, and adds some bytes for each message.
@@ -23,6 +24,8 @@ type Sender struct {
 	maxSend int64
 	// For a transfer queue: whose it is, and which destination the link is for.
 	partner, parkFor string
+	// via, if set, is the sender to the entity that this one's messages go by way of.
+	via *Sender
 
 	checked atomic.Uint64 // the namespace's generation at the last good check
 }
@@ -49,6 +52,20 @@ func (c *Caller) OpenSender(a entity.Address, parkFor string) (*Sender, error) {
 	return s, nil
 }
 
+// Via returns a sender to another entity by way of this one's. What a disabled
+// or full destination refuses goes to this entity's transfer dead-letter queue.
+func (s *Sender) Via(destination entity.Address) (*Sender, error) {
+	if _, _, transfer := entity.SplitTransfer(destination.Path); transfer || s.partner != "" {
+		return nil, fault.NotAllowed.Errorf("a transfer queue cannot be part of a send via another entity")
+	}
+	onward, err := s.caller.OpenSender(destination, "")
+	if err != nil {
+		return nil, err
+	}
+	onward.via = s
+	return onward, nil
+}
+
 // MaxSendSize is the destination's limit on one message or atomic batch.
 func (s *Sender) MaxSendSize() int64 { return s.maxSend }
 
@@ -56,7 +73,7 @@ func (s *Sender) MaxSendSize() int64 { return s.maxSend }
 func (s *Sender) MaxEnvelopeSize() int64 { return max(s.maxSend, sharedEnvelope) + envelopeOverhead }
 
 // KeepsStamps reports whether repeated sends are dropped, and order enforced.
-func (s *Sender) KeepsStamps() bool { return !s.caller.ns.noStamps }
+func (s *Sender) KeepsStamps() bool { return !s.caller.ns.noStamps && s.via == nil }
 
 // Check reports why the sender's link must end, if it must.
 func (s *Sender) Check() error {
@@ -71,6 +88,9 @@ func (s *Sender) check() (destination entity.Description, err error) {
 		destination, err = s.checkParking()
 	} else if err = s.caller.authorize(s.address, sas.Send); err == nil {
 		destination, err = n.destination(s.address.Path)
+	}
+	if err == nil && s.via != nil {
+		err = s.via.Check()
 	}
 	if err == nil {
 		s.checked.Store(generation)
@@ -95,15 +115,34 @@ func (n *Namespace) destination(path string) (d entity.Description, err error) {
 // once, perhaps before it returns; done must not block.
 func (s *Sender) Send(format uint32, payload []byte, done func(error)) {
 	c, err := s.command(format, payload)
-	if err != nil {
+	switch {
+	case err != nil:
 		done(err)
-		return
+	case s.via != nil:
+		s.caller.ns.shard.Transact([]shard.Step{s.step(&c)}, done)
+	default:
+		s.caller.ns.shard.Enqueue(&c, done)
 	}
-	c.Path = entity.Fold(s.address.Path)
-	s.caller.ns.shard.Enqueue(&c, done)
 }
 
-func (s *Sender) command(format uint32, payload []byte) (c machine.Enqueue, err error) {
+// step is the send as a part of a transaction.
+func (s *Sender) step(c *machine.Enqueue) shard.Step {
+	if s.via != nil {
+		return shard.CommandStep(&machine.Via{Entity: s.via.address.Path, Send: *c})
+	}
+	return shard.CommandStep(c)
+}
+
+func (s *Sender) command(format uint32, payload []byte) (machine.Enqueue, error) {
+	c, err := s.read(format, payload)
+	if err == nil && c.Stamps != nil && s.via != nil {
+		err = fault.NotAllowed.Errorf("a paired send cannot go via another entity")
+	}
+	c.Path = entity.Fold(s.address.Path)
+	return c, err
+}
+
+func (s *Sender) read(format uint32, payload []byte) (c machine.Enqueue, err error) {
 	// The front end will end the link, but a revoked key must stop working at once.
 	if s.checked.Load() != s.caller.ns.generation() {
 		if err := s.Check(); err != nil {

@@ -99,12 +99,17 @@ func (s *Shard) add(c machine.Command, r request) {
 // propose is the dispatcher's [dispatch.Proposer].
 func (s *Shard) propose(c machine.Command, done func(error)) { s.add(c, request{done: done}) }
 
-func (s *Shard) submit(c machine.Command, r request) {
-	s.mu.Lock()
-	err := s.refusal(r.grows)
-	for ; err == nil && r.grows && len(s.pending.entry) >= maxPending; err = s.refusal(r.grows) {
+// awaitRoom waits until the pending batch can take a command. The caller holds mu.
+func (s *Shard) awaitRoom(grows bool) error {
+	for grows && len(s.pending.entry) >= maxPending && s.refusal(grows) == nil {
 		s.room.Wait()
 	}
+	return s.refusal(grows)
+}
+
+func (s *Shard) submit(c machine.Command, r request) {
+	s.mu.Lock()
+	err := s.awaitRoom(r.grows)
 	if err == nil {
 		s.add(c, r)
 	}

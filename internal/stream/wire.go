@@ -4,6 +4,8 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
+	"math"
+	"math/rand/v2"
 	"strings"
 )
 
@@ -72,6 +74,10 @@ const (
 // AnnotationHandle, a negative long on a scheduled message, is the name by
 // which its sender can cancel it without knowing its sequence number.
 const AnnotationHandle = "x-opt-twinbus-handle"
+
+// NewHandle returns a random negative number. Its last byte is negative too:
+// the stock Go SDK would cut it to that, and must not cancel another's message.
+func NewHandle() int64 { return rand.Int64() | math.MinInt64 | 0x80 }
 
 // DefaultTransferQueues is the number of transfer queues per partner.
 const DefaultTransferQueues = 10

@@ -27,12 +27,13 @@ type connection struct {
 	workers sync.WaitGroup
 	running chan struct{} // a slot for each management request being served
 
-	mu       sync.Mutex
-	closing  bool
-	guarded  map[*amqp.Link]func() error // entity links, each with the check of its right to go on
-	sessions map[string]*receiver        // session receivers, by link name
-	replies  map[*amqp.Session][]*replyLink
-	pending  backlog
+	mu           sync.Mutex
+	closing      bool
+	guarded      map[*amqp.Link]func() error // entity links, each with the check of its right to go on
+	sessions     map[string]*receiver        // session receivers, by link name
+	replies      map[*amqp.Session][]*replyLink
+	pending      backlog
+	transactions map[string]*transaction // nil until there is one
 
 	hasKey   bool        // it signed in with SASL PLAIN
 	review   *time.Timer // nil until it has put a token
@@ -45,7 +46,10 @@ func newConnection(s *Server, socket net.Conn) *connection {
 		server: s, caller: s.namespace.NewCaller(), running: make(chan struct{}, maxRunning),
 		guarded: map[*amqp.Link]func() error{}, sessions: map[string]*receiver{}, replies: map[*amqp.Session][]*replyLink{},
 	}
-	c.wire = amqp.NewServer(socket, amqp.Config{Mechanisms: mechanisms, Authenticate: c.authenticate, OnAttach: c.attach})
+	c.wire = amqp.NewServer(socket, amqp.Config{
+		Mechanisms: mechanisms, Authenticate: c.authenticate, OnAttach: c.attach,
+		OnRefused: func(transaction string, reason *amqp.Error) { c.doom(transaction, reason) },
+	})
 	return c
 }
 
@@ -100,8 +104,9 @@ func (c *connection) attach(link *amqp.Link) {
 func (c *connection) route(link *amqp.Link) error {
 	node, clientSends := link.Peer().Node(), link.Peer().Role == amqp.Sender
 	switch {
-	case node != nil && node.Coordinator:
-		return fault.NotImplemented.Errorf("transactions are not supported")
+	case node != nil && node.Coordinator && clientSends:
+		c.attachCoordinator(link)
+		return nil
 	case node == nil || node.Address == "":
 		return fault.NotAllowed.Errorf("the link has no address; attach it to a queue, topic or subscription")
 	}

@@ -100,14 +100,6 @@ func TestDotNetFrames(t *testing.T) {
 			b.Errorf("an unknown token drew %#v and %#v", lost.status, condition)
 		}
 	})
-	scenario(t, "transactions and send-via are refused, not ignored", func(b *broker) {
-		b.queue()
-		c := b.root()
-		_, err := c.attach(amqp.Attach{Target: &amqp.Terminus{Coordinator: true}})
-		b.refused(err, fault.NotImplemented)
-		_, err = c.attach(amqp.Attach{Target: &amqp.Terminus{Address: "q"}, Properties: pairs(codec.Symbol("com.microsoft:transfer-destination-address"), "other")})
-		b.refused(err, fault.NotImplemented)
-	})
 }
 
 func TestPythonFrames(t *testing.T) {

@@ -49,7 +49,10 @@ func schedule(ctx context.Context, c *call) (codec.Map, error) {
 	if c.err != nil {
 		return nil, c.err
 	}
-	sequences, err := c.node.Schedule(ctx, messages)
+	var sequences []int64
+	err := c.change(
+		func() (err error) { sequences, err = c.node.Schedule(ctx, messages); return err },
+		func(t *transaction) (err error) { sequences, err = t.Schedule(c.node, messages); return err })
 	return single(sequenceNumbers, arrayOf(sequences)), err
 }
 
@@ -58,7 +61,9 @@ func cancelScheduled(ctx context.Context, c *call) (codec.Map, error) {
 	if c.err != nil {
 		return nil, c.err
 	}
-	return nil, c.node.CancelScheduled(ctx, sequences)
+	return nil, c.change(
+		func() error { return c.node.CancelScheduled(ctx, sequences) },
+		func(t *transaction) error { return t.CancelScheduled(c.node, sequences) })
 }
 
 func receiveDeferred(ctx context.Context, c *call) (codec.Map, error) {
@@ -100,7 +105,12 @@ func updateDisposition(ctx context.Context, c *call) (codec.Map, error) {
 	for i, token := range tokens {
 		settlements[i] = namespace.Settlement{Token: token, Outcome: outcome, Edits: edits}
 	}
-	return nil, c.node.Settle(ctx, settlements)
+	return nil, c.change(func() error { return c.node.Settle(ctx, settlements) }, func(t *transaction) (err error) {
+		for _, s := range settlements {
+			err = t.Settle(c.node.Address(), s) // after a refusal, each repeats it
+		}
+		return err
+	})
 }
 
 func deleteBatch(ctx context.Context, c *call) (codec.Map, error) {

@@ -80,7 +80,9 @@ func setSessionState(ctx context.Context, c *call) (codec.Map, error) {
 	if len(state) == 0 {
 		state = nil // the Go SDK can only clear the state by sending it empty
 	}
-	return nil, session.SetSessionState(ctx, state)
+	return nil, c.change(
+		func() error { return session.SetSessionState(ctx, state) },
+		func(t *transaction) error { return t.SetSessionState(session, state) })
 }
 
 func listSessions(_ context.Context, c *call) (codec.Map, error) {

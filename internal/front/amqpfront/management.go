@@ -55,6 +55,7 @@ func (c *connection) manage(r *request) func() response {
 	return func() response {
 		switch body, err := c.perform(r); {
 		case err != nil:
+			c.doom(r.transaction, err)
 			return c.server.failure(err)
 		case body != nil && len(body) == 0:
 			return response{status: http.StatusNoContent}
@@ -81,6 +82,15 @@ func (c *connection) perform(r *request) (codec.Map, error) {
 	ctx, cancel := context.WithTimeout(r.replyTo.link.Context(), r.timeout())
 	defer cancel()
 	return perform(ctx, &call{arguments: &arguments{items: body}, conn: c, request: r, node: c.caller.Node(r.node)})
+}
+
+// change makes a change at once, or adds it to the request's transaction. Other
+// operations, receiving and renewing among them, are never part of one.
+func (c *call) change(alone func() error, within func(*transaction) error) error {
+	if c.request.transaction == "" {
+		return alone()
+	}
+	return c.conn.within(c.request.transaction, within)
 }
 
 func (r *request) timeout() time.Duration {

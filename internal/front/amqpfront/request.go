@@ -23,8 +23,9 @@ const (
 // request is a message to $cbs or $management.
 type request struct {
 	message.Message
-	node    entity.Address
-	replyTo *replyLink
+	node        entity.Address
+	replyTo     *replyLink
+	transaction string // its id, if the request is part of one
 }
 
 func (r *request) property(name string) string {
@@ -47,9 +48,11 @@ func (c *connection) attachRequests(link *amqp.Link, node entity.Address, maxSiz
 		OnMessage: func(d amqp.Delivery, _ uint32, payload []byte) {
 			r, err := c.readRequest(link, node, payload)
 			if err != nil {
+				c.doom(d.Transaction(), err)
 				c.server.settle(d, err)
 				return
 			}
+			r.transaction = d.Transaction()
 			work, size := serve(r), len(payload)
 			accepted := make(chan struct{})
 			c.spawn(func() {

@@ -27,6 +27,10 @@ func (r *receiver) settle(d amqp.Delivery, state amqp.State) {
 			s.Outcome = namespace.Defer
 		}
 	}
+	if d.Transaction() != "" {
+		r.settleWithin(d, s)
+		return
+	}
 	server := r.conn.server
 	r.source.Settle(s, func(err error) { server.settle(d, err) })
 }
