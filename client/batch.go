@@ -10,7 +10,6 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
 	"github.com/Azure/go-amqp"
 
-	"github.com/twinbus/twinbus/internal/failover"
 	"github.com/twinbus/twinbus/internal/stream"
 )
 
@@ -37,17 +36,9 @@ func (s *Sender) NewMessageBatch(ctx context.Context, options *azservicebus.Mess
 	if options != nil && options.MaxBytes != 0 {
 		return &MessageBatch{maxBytes: options.MaxBytes}, nil
 	}
-	d, limit := s.destination, 0
-	for _, which := range []failover.Side{failover.Primary, failover.Secondary} {
-		if err := d.awaitContact(ctx, which); err != nil {
-			return nil, newError(d.path, err)
-		}
-		d.mu.Lock()
-		limit = d.sides[which].maxSend
-		d.mu.Unlock()
-		if limit > 0 {
-			break
-		}
+	limit, err := s.paired.MaxSend(ctx)
+	if err != nil {
+		return nil, s.failure(err)
 	}
 	return &MessageBatch{maxBytes: uint64(cmp.Or(limit, standardMaxSend))}, nil
 }

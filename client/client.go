@@ -21,52 +21,47 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
-	"time"
 	"unicode/utf8"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
 
-	"github.com/twinbus/twinbus/internal/entity"
 	"github.com/twinbus/twinbus/internal/failover"
+	"github.com/twinbus/twinbus/internal/paired"
+	"github.com/twinbus/twinbus/internal/remote"
 )
 
 // Client holds one connection to each region. It is safe for concurrent use,
 // and a process needs only one for a namespace.
 type Client struct {
-	options     Options
-	linger      time.Duration // how long a destination keeps its links after its last Sender closes
-	regions     [2]*region    // by failover.Side
-	primaryName atomic.Pointer[string]
-	events      *events
-	metrics     *metrics
-	running     sync.WaitGroup // the destinations
-	closeOnce   sync.Once
+	pair      *paired.Pair
+	events    *events
+	metrics   *metrics
+	closeOnce sync.Once
 
-	mu           sync.Mutex // taken before a destination's
-	destinations map[string]*destination
-	forced       bool
-	closed       bool
+	mu      sync.Mutex
+	senders map[*Sender]struct{}
 }
 
 // New makes a client from the connection strings of the primary namespace and
 // of the secondary that stands by for it. options may be nil. It connects when
 // the first Sender is made, and in the background, so either region may be down.
 func New(primary, secondary string, options *Options) (*Client, error) {
-	c := &Client{linger: time.Minute, destinations: map[string]*destination{}}
-	var err error
-	if c.options, err = options.checked(); err != nil {
+	checked, err := options.checked()
+	if err != nil {
 		return nil, err
 	}
+	var regions [2]remote.Config
 	for side, text := range []string{primary, secondary} {
-		config, err := c.options.remote(text)
-		if err != nil {
+		if regions[side], err = checked.remote(text); err != nil {
 			return nil, fmt.Errorf("%s: %w", failover.Side(side), err)
 		}
-		c.regions[side] = newRegion(config)
 	}
-	c.events = startEvents(c.options)
-	if c.metrics, err = registerMetrics(c); err != nil {
+	c := &Client{events: startEvents(checked), senders: map[*Sender]struct{}{}}
+	config := checked.paired()
+	config.Locate = func(_ context.Context, side failover.Side) (remote.Config, error) { return regions[side], nil }
+	config.OnEvent = c.events.publish
+	c.pair = paired.New(config)
+	if c.metrics, err = registerMetrics(c, checked.Registerer); err != nil {
 		c.events.stop()
 		return nil, err
 	}
@@ -82,100 +77,43 @@ func (c *Client) NewSender(queueOrTopic string, _ *azservicebus.NewSenderOptions
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.closed {
-		return nil, newError(path, ErrClosed)
+	sender, err := c.pair.NewSender(path)
+	if err != nil {
+		return nil, newError(path, err)
 	}
-	d := c.destinations[entity.Fold(path)]
-	if d == nil {
-		d = newDestination(c, path)
-		d.machine.Force(c.forced)
-		c.destinations[entity.Fold(path)] = d
-		c.running.Go(d.run)
-	}
-	s := &Sender{destination: d}
-	d.senders[s] = struct{}{}
+	s := &Sender{client: c, paired: sender}
+	c.senders[s] = struct{}{}
 	return s, nil
 }
 
-// release lets a destination go once it has had no sender for a while, and
-// everything that it parked is home. Until then a new sender takes it up again.
-func (c *Client) release(s *Sender) {
+func (c *Client) forget(s *Sender) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	d := s.destination
-	delete(d.senders, s)
-	if c.closed || len(d.senders) > 0 {
-		return
-	}
-	if d.idle != nil {
-		d.idle.Reset(c.linger)
-		return
-	}
-	d.idle = time.AfterFunc(c.linger, func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		switch status := d.status(); {
-		case c.closed || len(d.senders) > 0 || c.destinations[entity.Fold(d.path)] != d:
-		case status.Route != failover.Direct || status.Pending > 0:
-			d.idle.Reset(c.linger)
-		default:
-			delete(c.destinations, entity.Fold(d.path))
-			d.close()
-		}
-	})
+	delete(c.senders, s)
 }
 
 // ForceFailover parks all sends on the secondary until [Client.ReleaseFailover],
 // as before work on the primary. If the secondary fails meanwhile, sends go to
 // the primary after all.
-func (c *Client) ForceFailover() { c.force(true) }
+func (c *Client) ForceFailover() { c.pair.Force(true) }
 
 // ReleaseFailover ends [Client.ForceFailover]. Each destination goes direct
 // again once what it parked is home.
-func (c *Client) ReleaseFailover() { c.force(false) }
-
-func (c *Client) force(on bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.forced = on
-	for _, d := range c.destinations {
-		d.update(func() { d.machine.Force(on) })
-	}
-}
+func (c *Client) ReleaseFailover() { c.pair.Force(false) }
 
 // Close closes every Sender, as [Sender.Close] does, and then the connections.
 // Parked messages get home without the client.
 func (c *Client) Close(ctx context.Context) error {
+	c.pair.Seal()
 	c.mu.Lock()
-	c.closed = true
-	destinations := slices.Collect(maps.Values(c.destinations))
-	var senders []*Sender
-	for _, d := range destinations {
-		senders = slices.AppendSeq(senders, maps.Keys(d.senders))
-		if d.idle != nil {
-			d.idle.Stop()
-		}
-	}
+	senders := slices.Collect(maps.Keys(c.senders))
 	c.mu.Unlock()
-
-	for _, d := range destinations {
-		d.close()
-	}
 	var failures []error
 	for _, s := range senders {
 		failures = append(failures, s.Close(ctx))
 	}
 	c.closeOnce.Do(func() {
-		hurry := context.AfterFunc(ctx, func() {
-			for _, d := range destinations {
-				d.stop()
-			}
-		})
-		defer hurry()
-		c.running.Wait()
-		for _, r := range c.regions {
-			r.close()
-		}
+		c.pair.Close(ctx)
 		c.events.stop()
 		c.metrics.unregister()
 	})

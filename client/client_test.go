@@ -83,8 +83,7 @@ func TestSendersOfOneEntityShareTheirOrder(t *testing.T) {
 func TestIdleDestinationGoesOnlyOnceItsBacklogIsHome(t *testing.T) {
 	t.Parallel()
 	p := newPair(t)
-	c := p.client()
-	c.SetLinger(time.Millisecond)
+	c := p.client(func(o *client.Options) { o.SetLinger(time.Millisecond) })
 	awaitDestinations := func(want int) {
 		t.Helper()
 		eventually(t, func() error {

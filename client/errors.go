@@ -9,6 +9,7 @@ import (
 
 	"github.com/twinbus/twinbus/internal/failover"
 	"github.com/twinbus/twinbus/internal/fault"
+	"github.com/twinbus/twinbus/internal/paired"
 	"github.com/twinbus/twinbus/internal/stream"
 )
 
@@ -37,7 +38,7 @@ var (
 	// ErrBacklogUnreachable refuses a send that would overtake messages which
 	// are parked on a secondary that is down.
 	ErrBacklogUnreachable = failover.ErrBacklogUnreachable
-	ErrClosed             = errors.New("the sender is closed")
+	ErrClosed             = paired.ErrClosed
 )
 
 // The causes that an [Event] or a [State] may give, besides a broker's own errors.

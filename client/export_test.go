@@ -2,5 +2,5 @@ package client
 
 import "time"
 
-// SetLinger must be called before the first Sender closes.
-func (c *Client) SetLinger(d time.Duration) { c.linger = d }
+// SetLinger sets how long a destination outlives its last Sender.
+func (o *Options) SetLinger(d time.Duration) { o.linger = d }

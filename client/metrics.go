@@ -1,7 +1,6 @@
 package client
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 	"sync/atomic"
@@ -9,36 +8,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/twinbus/twinbus/internal/failover"
+	"github.com/twinbus/twinbus/internal/paired"
 )
-
-type outcome uint8
-
-const (
-	sentDirect outcome = iota
-	sentParked
-	failed
-	unknown
-)
-
-var outcomeNames = [...]string{"direct", "parked", "failed", "unknown"}
-
-func outcomeOf(s *failover.Send) outcome {
-	switch {
-	case s.Err == nil && s.Parked:
-		return sentParked
-	case s.Err == nil:
-		return sentDirect
-	case errors.Is(s.Err, ErrOutcomeUnknown):
-		return unknown
-	}
-	return failed
-}
-
-// counts are one destination's counters.
-type counts struct {
-	sends  [len(outcomeNames)]atomic.Uint64
-	events [StandbyFailing + 1]atomic.Uint64
-}
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc("twinbus_client_"+name, help, labels, nil)
@@ -56,11 +27,14 @@ var (
 )
 
 // metrics reads the client's state when it is scraped.
-type metrics struct{ client *Client }
+type metrics struct {
+	client     *Client
+	registerer prometheus.Registerer // or nil
+}
 
-func registerMetrics(c *Client) (*metrics, error) {
-	m := &metrics{c}
-	if registerer := c.options.Registerer; registerer != nil {
+func registerMetrics(c *Client, registerer prometheus.Registerer) (*metrics, error) {
+	m := &metrics{c, registerer}
+	if registerer != nil {
 		if err := registerer.Register(m); err != nil {
 			return nil, fmt.Errorf("register metrics: %w; give each client a label of its own with prometheus.WrapRegistererWith", err)
 		}
@@ -69,8 +43,8 @@ func registerMetrics(c *Client) (*metrics, error) {
 }
 
 func (m *metrics) unregister() {
-	if registerer := m.client.options.Registerer; registerer != nil {
-		registerer.Unregister(m)
+	if m.registerer != nil {
+		m.registerer.Unregister(m)
 	}
 }
 
@@ -88,24 +62,24 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
 	}
 	counter(droppedDesc, &m.client.events.dropped)
-	destinations, _ := m.client.snapshot()
+	destinations, _ := m.client.pair.Snapshot()
 	for _, d := range destinations {
-		status := d.status()
-		for i, name := range outcomeNames {
-			counter(sendsDesc, &d.counts.sends[i], d.path, name)
+		status := d.Status()
+		for i := range d.Counts.Sends {
+			counter(sendsDesc, &d.Counts.Sends[i], d.Path(), paired.Outcome(i).String())
 		}
-		for i := range d.counts.events {
-			counter(eventsDesc, &d.counts.events[i], d.path, strings.ReplaceAll(EventKind(i).String(), " ", "_"))
+		for i := range d.Counts.Events {
+			counter(eventsDesc, &d.Counts.Events[i], d.Path(), strings.ReplaceAll(EventKind(i).String(), " ", "_"))
 		}
 		for _, route := range []Route{Direct, Parked, Bypass} {
-			gauge(routeDesc, oneIf(status.Route == route), d.path, route.String())
+			gauge(routeDesc, oneIf(status.Route == route), d.Path(), route.String())
 		}
 		for side, link := range status.Links {
-			gauge(linkDesc, oneIf(link.Up), d.path, failover.Side(side).String())
+			gauge(linkDesc, oneIf(link.Up), d.Path(), failover.Side(side).String())
 		}
-		gauge(pendingDesc, int64(status.Pending), d.path)
-		gauge(standbyDesc, oneIf(status.Standby == Failing), d.path)
-		gauge(provedDesc, max(status.StandbyAt.Unix(), 0), d.path)
+		gauge(pendingDesc, int64(status.Pending), d.Path())
+		gauge(standbyDesc, oneIf(status.Standby == Failing), d.Path())
+		gauge(provedDesc, max(status.StandbyAt.Unix(), 0), d.Path())
 	}
 }
 

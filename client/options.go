@@ -14,17 +14,12 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/twinbus/twinbus/internal/failover"
+	"github.com/twinbus/twinbus/internal/paired"
 	"github.com/twinbus/twinbus/internal/remote"
 	"github.com/twinbus/twinbus/internal/sas"
 )
 
-const (
-	defaultWindow = 16 << 20
-	// setupTimeout bounds connecting and attaching, and so how long a region
-	// that was cut off goes unnoticed once it is back.
-	setupTimeout = 5 * time.Second
-	tokenScope   = "https://servicebus.azure.net//.default"
-)
+const tokenScope = "https://servicebus.azure.net//.default"
 
 // Options tune a [Client]. Every field is optional.
 type Options struct {
@@ -69,6 +64,8 @@ type Options struct {
 	// CanaryEvery is the time between tests of the standby path; 30 s. A test
 	// fails after a third of it. Negative turns the canary off.
 	CanaryEvery time.Duration
+
+	linger time.Duration // tests shorten it
 }
 
 func (o *Options) checked() (Options, error) {
@@ -82,20 +79,22 @@ func (o *Options) checked() (Options, error) {
 			return Options{}, fmt.Errorf("the option %s is negative; leave it zero for the default", name)
 		}
 	}
-	options.Window = cmp.Or(options.Window, defaultWindow)
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	return options, nil
 }
 
-func (o *Options) failover() failover.Config {
-	return failover.Config{
-		SendTimeout: o.SendTimeout, MinLate: o.LateAfter, Patience: o.Patience,
-		HoldDown: o.HoldDown, BypassAfter: o.BypassAfter, CanaryEvery: o.CanaryEvery,
+func (o *Options) paired() paired.Config {
+	return paired.Config{
+		Namespace: o.Namespace, TransferQueues: o.TransferQueues, Window: o.Window, Linger: o.linger,
+		Failover: failover.Config{
+			SendTimeout: o.SendTimeout, MinLate: o.LateAfter, Patience: o.Patience,
+			HoldDown: o.HoldDown, BypassAfter: o.BypassAfter, CanaryEvery: o.CanaryEvery,
+		},
 	}
 }
 
 func (o *Options) remote(text string) (config remote.Config, err error) {
-	config = remote.Config{TLS: o.TLSConfig, Timeout: setupTimeout}
+	config = remote.Config{TLS: o.TLSConfig}
 	if credential := o.Credential; credential != nil {
 		if !strings.Contains(text, "=") {
 			text = "Endpoint=sb://" + text

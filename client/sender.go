@@ -6,6 +6,8 @@ import (
 
 	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
 	"github.com/Azure/go-amqp"
+
+	"github.com/twinbus/twinbus/internal/paired"
 )
 
 // Sender sends to one queue or topic. It has every method of
@@ -15,9 +17,9 @@ import (
 // A failed send returns an [*Error]. A message may be changed or used again as
 // soon as the call that took it returns.
 type Sender struct {
-	destination *destination
-	unreported  atomic.Pointer[Error] // the first asynchronous failure since the last flush
-	closed      bool                  // guarded by the destination's lock
+	client     *Client
+	paired     *paired.Sender
+	unreported atomic.Pointer[Error] // the first asynchronous failure since the last flush
 }
 
 // SendMessage returns nil once the message is on disk in either region.
@@ -37,8 +39,7 @@ func (s *Sender) SendMessageBatch(ctx context.Context, batch *MessageBatch, _ *a
 	if len(messages) == 0 {
 		return nil
 	}
-	_, err := s.send(ctx, messages)
-	return err
+	return s.send(ctx, messages)
 }
 
 // SendMessageAsync gives the message its place in the order, and returns
@@ -47,36 +48,48 @@ func (s *Sender) SendMessageBatch(ctx context.Context, batch *MessageBatch, _ *a
 func (s *Sender) SendMessageAsync(ctx context.Context, message *azservicebus.Message) (*Receipt, error) {
 	encoded, err := encode(fromMessage(message))
 	if err != nil {
-		return nil, newError(s.destination.path, err)
+		return nil, s.failure(err)
 	}
-	return s.submit(ctx, [][]byte{encoded}, true)
+	r := &Receipt{sender: s}
+	r.send.OnDone = s.keepFailure
+	if err := s.paired.Submit(ctx, &r.send, [][]byte{encoded}); err != nil {
+		return nil, s.failure(err)
+	}
+	return r, nil
+}
+
+func (s *Sender) keepFailure(err error) {
+	if err != nil {
+		s.unreported.CompareAndSwap(nil, newError(s.paired.Path(), err))
+	}
 }
 
 func (s *Sender) sendOne(ctx context.Context, message *amqp.Message) error {
 	encoded, err := encode(message)
 	if err != nil {
-		return newError(s.destination.path, err)
+		return s.failure(err)
 	}
-	_, err = s.send(ctx, [][]byte{encoded})
-	return err
+	return s.send(ctx, [][]byte{encoded})
 }
 
-func (s *Sender) send(ctx context.Context, messages [][]byte) (parked bool, err error) {
-	r, err := s.submit(ctx, messages, false)
-	if err != nil {
-		return false, err
+func (s *Sender) send(ctx context.Context, messages [][]byte) error {
+	_, err := s.paired.Send(ctx, messages)
+	return s.failure(err)
+}
+
+// failure makes an [*Error] of err, unless it is nil.
+func (s *Sender) failure(err error) error {
+	if err == nil {
+		return nil
 	}
-	err = r.waitOrCancel(ctx)
-	return r.send.Parked, err
+	return newError(s.paired.Path(), err)
 }
 
 // Flush waits for the answers to all the sends made so far. It returns the first
 // failure of an asynchronous send since the last Flush, or ctx's error.
 func (s *Sender) Flush(ctx context.Context) error {
-	for _, r := range s.outstanding() {
-		if !r.await(ctx) {
-			return ctx.Err()
-		}
+	if err := s.paired.Flush(ctx); err != nil {
+		return err
 	}
 	return s.takeFailure()
 }
@@ -84,12 +97,8 @@ func (s *Sender) Flush(ctx context.Context) error {
 // Close refuses further sends, and then acts as [Sender.Flush], except that it
 // gives up the sends that are still unanswered when ctx ends.
 func (s *Sender) Close(ctx context.Context) error {
-	d := s.destination
-	d.update(func() { s.closed = true })
-	defer d.client.release(s)
-	for _, r := range s.outstanding() {
-		_ = r.waitOrCancel(ctx) // its caller or takeFailure reports it
-	}
+	s.paired.Close(ctx)
+	s.client.forget(s)
 	return s.takeFailure()
 }
 

@@ -1,11 +1,8 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"log/slog"
-	"maps"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -92,24 +89,17 @@ func linkState(s failover.LinkStatus) LinkState { return LinkState{s.Up, s.Stamp
 
 // State reports where sends are going, and whether the standby path works.
 func (c *Client) State() State {
-	destinations, forced := c.snapshot()
+	destinations, forced := c.pair.Snapshot()
 	state := State{Forced: forced}
 	for _, d := range destinations {
-		status := d.status()
+		status := d.Status()
 		state.Destinations = append(state.Destinations, DestinationState{
-			Path: d.path, Route: status.Route, Pending: status.Pending,
+			Path: d.Path(), Route: status.Route, Pending: status.Pending,
 			Primary: linkState(status.Links[failover.Primary]), Secondary: linkState(status.Links[failover.Secondary]),
 			Standby: status.Standby, StandbyErr: named(status.StandbyErr), StandbyProved: status.StandbyAt,
 		})
 	}
 	return state
-}
-
-func (c *Client) snapshot() (destinations []*destination, forced bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	byPath := func(a, b *destination) int { return cmp.Compare(a.path, b.path) }
-	return slices.SortedFunc(maps.Values(c.destinations), byPath), c.forced
 }
 
 // eventBacklog bounds the events that wait for a slow callback. Later ones are
@@ -140,9 +130,9 @@ func startEvents(options Options) *events {
 	return e
 }
 
-func (e *events) publish(event Event) {
+func (e *events) publish(path string, event failover.Event) {
 	select {
-	case e.queue <- event:
+	case e.queue <- Event{Time: time.Now(), Path: path, Kind: event.Kind, Cause: named(event.Cause)}:
 	default:
 		e.dropped.Add(1)
 	}

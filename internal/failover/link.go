@@ -8,9 +8,7 @@ import (
 )
 
 const (
-	// firstOpenLimit allows for a new connection, which takes a dozen round trips.
-	firstOpenLimit = 2 * time.Second
-	minHung        = 3 * time.Second
+	minHung = 3 * time.Second
 
 	firstPause = 20 * time.Millisecond
 	// The pause between tries grows to one of these. A refusal seldom mends
@@ -185,7 +183,7 @@ func (m *Machine) lateAt(l *link) time.Time {
 	case l.known:
 		return l.openAt.Add(m.lateLimit(l) + 3*l.clock.smoothed)
 	}
-	return l.openAt.Add(max(m.lateLimit(l), firstOpenLimit))
+	return l.openAt.Add(max(m.lateLimit(l), m.config.FirstOpen))
 }
 
 func (m *Machine) hungAt(l *link) time.Time {

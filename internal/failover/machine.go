@@ -221,6 +221,7 @@ func (m *Machine) Status() Status {
 	return Status{
 		Route:      m.route,
 		Pending:    m.primary.window.Len() + m.secondary.window.Len() + len(m.failback.held),
+		Backlog:    !m.failback.backlog.empty(),
 		Links:      [2]LinkStatus{m.primary.status(), m.secondary.status()},
 		Standby:    m.canary.standby,
 		StandbyErr: m.canary.err,

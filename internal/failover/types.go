@@ -13,6 +13,9 @@ type Config struct {
 	SendTimeout time.Duration
 	// MinLate is the least silence after which the primary counts as late; 250 ms.
 	MinLate time.Duration
+	// FirstOpen is how long a side may take over its first link before it counts
+	// as late; 2 s, as a new connection takes a dozen round trips.
+	FirstOpen time.Duration
 	// Patience is how long the primary must fail before the stream leaves it,
 	// when a side keeps no stamps and so failing over has a cost; 3 s.
 	Patience time.Duration
@@ -32,6 +35,7 @@ func (c Config) withDefaults() Config {
 	return Config{
 		SendTimeout: cmp.Or(c.SendTimeout, time.Minute),
 		MinLate:     cmp.Or(c.MinLate, 250*time.Millisecond),
+		FirstOpen:   cmp.Or(c.FirstOpen, 2*time.Second),
 		Patience:    cmp.Or(c.Patience, 3*time.Second),
 		HoldDown:    cmp.Or(c.HoldDown, 2*time.Second),
 		BypassAfter: cmp.Or(c.BypassAfter, 30*time.Second),
@@ -144,7 +148,9 @@ func (e Effects) emptied() Effects {
 type Status struct {
 	Route Route
 	// Pending counts the sends that have no answer yet.
-	Pending    int
+	Pending int
+	// Backlog says that something parked is not yet known to be home.
+	Backlog    bool
 	Links      [2]LinkStatus // by Side
 	Standby    Standby
 	StandbyErr error

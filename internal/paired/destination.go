@@ -1,4 +1,4 @@
-package client
+package paired
 
 import (
 	"context"
@@ -11,43 +11,42 @@ import (
 	"github.com/twinbus/twinbus/internal/stream"
 )
 
-// destination drives the [failover.Machine] of one queue or topic: it feeds it
+// Destination drives the [failover.Machine] of one queue or topic: it feeds it
 // what happens, and one goroutine carries out what it decides.
-type destination struct {
-	client *Client
-	path   string
-	id     stream.ID
-	born   time.Time
-	room   *semaphore.Weighted // the window
-	wake   chan struct{}
-	life   context.Context
-	stop   context.CancelFunc
-	tasks  sync.WaitGroup
+type Destination struct {
+	pair  *Pair
+	path  string
+	id    stream.ID
+	born  time.Time
+	room  *semaphore.Weighted // the window
+	wake  chan struct{}
+	life  context.Context
+	stop  context.CancelFunc
+	tasks sync.WaitGroup
 
 	transferQueues int // their number when the stream chose one; only the secondary's opener uses it
 
-	// Guarded by the client's lock.
-	senders map[*Sender]struct{}
+	// Guarded by the pair's lock.
+	senders int
 	idle    *time.Timer
 
 	mu      sync.Mutex
 	machine *failover.Machine
 	sides   [2]side // by failover.Side
 	closed  bool
-	// finishing are the last step's sends, whose receipts may not be done yet.
+	// finishing are the last step's sends, whose callers not have been told yet.
 	finishing []*failover.Send
 
-	counts counts
+	Counts Counts
 }
 
-func newDestination(c *Client, path string) *destination {
-	d := &destination{
-		client: c, path: path, id: stream.NewID(), born: time.Now(),
-		room:    semaphore.NewWeighted(int64(c.options.Window)),
-		wake:    make(chan struct{}, 1),
-		senders: map[*Sender]struct{}{},
+func newDestination(p *Pair, path string) *Destination {
+	d := &Destination{
+		pair: p, path: path, id: stream.NewID(), born: time.Now(),
+		room: semaphore.NewWeighted(int64(p.config.Window)),
+		wake: make(chan struct{}, 1),
 	}
-	d.machine = failover.New(c.options.failover(), d.id, stream.NewID())
+	d.machine = failover.New(p.config.Failover, d.id, stream.NewID())
 	d.life, d.stop = context.WithCancel(context.Background())
 	for i := range d.sides {
 		d.sides[i].tried = make(chan struct{})
@@ -56,7 +55,7 @@ func newDestination(c *Client, path string) *destination {
 }
 
 // update changes the machine under the lock, and has it stepped.
-func (d *destination) update(change func()) {
+func (d *Destination) update(change func()) {
 	d.mu.Lock()
 	change()
 	d.mu.Unlock()
@@ -66,20 +65,24 @@ func (d *destination) update(change func()) {
 	}
 }
 
-func (d *destination) status() failover.Status {
+// Path is the queue or topic, as its first sender spelled it.
+func (d *Destination) Path() string { return d.path }
+
+// Status describes the stream.
+func (d *Destination) Status() failover.Status {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.machine.Status()
 }
 
-func (d *destination) close() {
+func (d *Destination) close() {
 	d.update(func() {
 		d.closed = true
 		d.machine.Close()
 	})
 }
 
-func (d *destination) run() {
+func (d *Destination) run() {
 	defer d.tasks.Wait()
 	defer d.stop()
 	timer := time.NewTimer(time.Hour)
@@ -106,7 +109,7 @@ func (d *destination) run() {
 	}
 }
 
-func (d *destination) step(spent failover.Effects, last bool) failover.Effects {
+func (d *Destination) step(spent failover.Effects, last bool) failover.Effects {
 	d.mu.Lock()
 	if last {
 		for _, s := range d.machine.Pending() {
@@ -131,20 +134,20 @@ func (d *destination) step(spent failover.Effects, last bool) failover.Effects {
 	}
 	// Events first, so that a caller whose send has returned finds them counted.
 	for _, event := range effects.Events {
-		d.counts.events[event.Kind].Add(1)
-		d.client.events.publish(Event{Time: time.Now(), Path: d.path, Kind: event.Kind, Cause: named(event.Cause)})
+		d.Counts.Events[event.Kind].Add(1)
+		d.pair.config.OnEvent(d.path, event)
 	}
 	d.complete(effects.Finished)
 	return effects
 }
 
-func (d *destination) complete(finished []*failover.Send) {
+func (d *Destination) complete(finished []*failover.Send) {
 	var freed int64
 	for _, s := range finished {
-		r := s.Owner.(*Receipt)
-		freed += r.weight
-		d.counts.sends[outcomeOf(s)].Add(1)
-		r.complete()
+		send := s.Owner.(*Send)
+		freed += send.weight
+		d.Counts.Sends[send.Outcome()].Add(1)
+		send.complete()
 	}
 	if freed > 0 {
 		d.room.Release(freed)

@@ -1,6 +1,7 @@
-package client
+package paired
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -10,13 +11,18 @@ import (
 	"github.com/twinbus/twinbus/internal/remote"
 )
 
-// forgetFailure is the age at which a failure says nothing about the present.
-const forgetFailure = 5 * time.Second
+const (
+	// SetupTimeout bounds connecting and attaching, and so how long a region
+	// that was cut off goes unnoticed once it is back.
+	SetupTimeout = 5 * time.Second
+	// forgetFailure is the age at which a failure says nothing about the present.
+	forgetFailure = 5 * time.Second
+)
 
 // region shares one connection to a broker among the destinations, and dials it
 // again when one of them asks.
 type region struct {
-	config remote.Config
+	locate func(context.Context) (remote.Config, error)
 	life   context.Context
 	end    context.CancelFunc
 	tasks  sync.WaitGroup
@@ -30,8 +36,8 @@ type region struct {
 	pauses   backoff.BackOff
 }
 
-func newRegion(config remote.Config) *region {
-	r := &region{config: config, pauses: backoff.NewExponentialBackOff(
+func newRegion(locate func(context.Context) (remote.Config, error)) *region {
+	r := &region{locate: locate, pauses: backoff.NewExponentialBackOff(
 		backoff.WithInitialInterval(50*time.Millisecond),
 		backoff.WithMaxInterval(time.Second),
 		backoff.WithMaxElapsedTime(0),
@@ -77,7 +83,12 @@ func (r *region) poll() (conn *remote.Conn, dialing <-chan struct{}, err error) 
 
 // dial makes a connection, and stays to close it.
 func (r *region) dial() {
-	conn, err := remote.Dial(r.life, r.config)
+	var conn *remote.Conn
+	config, err := r.locate(r.life)
+	if err == nil {
+		config.Timeout = cmp.Or(config.Timeout, SetupTimeout)
+		conn, err = remote.Dial(r.life, config)
+	}
 	r.mu.Lock()
 	close(r.dialing)
 	r.conn, r.dialing, r.failure, r.failedAt = conn, nil, err, time.Now()

@@ -1,4 +1,4 @@
-package client
+package paired
 
 import (
 	"cmp"
@@ -33,7 +33,7 @@ type link struct {
 }
 
 // keepLink opens a link, and stays to report the end of its connection.
-func (d *destination) keepLink(which failover.Side) {
+func (d *Destination) keepLink(which failover.Side) {
 	l, err := d.openLink(which)
 	s := &d.sides[which]
 	d.update(func() {
@@ -69,25 +69,25 @@ func (d *destination) keepLink(which failover.Side) {
 
 // checkPartner drops a link that was opened on a guess at the primary's name,
 // if the primary has since given another. It needs d.mu.
-func (d *destination) checkPartner() {
-	l, name := d.sides[failover.Secondary].link, d.client.knownPrimaryName()
+func (d *Destination) checkPartner() {
+	l, name := d.sides[failover.Secondary].link, d.pair.knownPrimaryName()
 	if l != nil && name != "" && !strings.EqualFold(l.partner, name) {
 		d.machine.Lost(time.Now(), failover.Secondary, fmt.Errorf("the primary is %q, not %q", name, l.partner))
 	}
 }
 
 // dropLink needs d.mu.
-func (d *destination) dropLink(drop failover.Drop) {
+func (d *Destination) dropLink(drop failover.Drop) {
 	s := &d.sides[drop.Side]
 	if drop.Hung != nil {
-		d.client.regions[drop.Side].abandon(s.link.conn, drop.Hung)
+		d.pair.regions[drop.Side].abandon(s.link.conn, drop.Hung)
 	}
 	close(s.link.dropped)
 	s.link = nil
 }
 
-func (d *destination) openLink(which failover.Side) (*link, error) {
-	conn, err := d.client.regions[which].connection(d.life)
+func (d *Destination) openLink(which failover.Side) (*link, error) {
+	conn, err := d.pair.regions[which].connection(d.life)
 	if err != nil {
 		return nil, err
 	}
@@ -100,7 +100,7 @@ func (d *destination) openLink(which failover.Side) (*link, error) {
 		return nil, err
 	}
 	if facts.Namespace != "" {
-		d.client.primaryName.Store(&facts.Namespace)
+		d.pair.primaryName.Store(&facts.Namespace)
 	}
 	l.Link, err = conn.OpenLink(d.life, d.path, "")
 	return l, err
@@ -109,17 +109,17 @@ func (d *destination) openLink(which failover.Side) (*link, error) {
 // attachTransferQueue follows the secondary's answer to a token for the
 // destination. That is the token that a key of the primary's parks by. A key of
 // the secondary's own needs one for the transfer queue, so either will do.
-func (d *destination) attachTransferQueue(l *link, facts remote.Facts, refusal error) error {
+func (d *Destination) attachTransferQueue(l *link, facts remote.Facts, refusal error) error {
 	if refusal != nil && !stream.IsVerdict(refusal) {
 		return refusal
 	}
-	if l.partner = d.client.knownPrimaryName(); l.partner == "" && len(facts.Partners) == 1 {
+	if l.partner = d.pair.knownPrimaryName(); l.partner == "" && len(facts.Partners) == 1 {
 		l.partner = facts.Partners[0]
 	}
 	if l.partner == "" {
 		return cmp.Or(refusal, errors.New("neither broker has told the primary's name; set Options.Namespace"))
 	}
-	queues := cmp.Or(facts.TransferQueues, d.client.options.TransferQueues, stream.DefaultTransferQueues)
+	queues := cmp.Or(facts.TransferQueues, d.pair.config.TransferQueues, stream.DefaultTransferQueues)
 	// Order holds within one transfer queue, so more of them must not move the stream.
 	if d.transferQueues == 0 || d.id.TransferQueue(d.transferQueues) >= queues {
 		d.transferQueues = queues
@@ -133,16 +133,16 @@ func (d *destination) attachTransferQueue(l *link, facts remote.Facts, refusal e
 	return err
 }
 
-func (c *Client) knownPrimaryName() string {
-	if told := c.primaryName.Load(); told != nil {
-		return cmp.Or(c.options.Namespace, *told)
+func (p *Pair) knownPrimaryName() string {
+	if told := p.primaryName.Load(); told != nil {
+		return cmp.Or(p.config.Namespace, *told)
 	}
-	return c.options.Namespace
+	return p.config.Namespace
 }
 
 // awaitContact waits, in a destination's first moments, for one side's first
 // open to end.
-func (d *destination) awaitContact(ctx context.Context, which failover.Side) error {
+func (d *Destination) awaitContact(ctx context.Context, which failover.Side) error {
 	select {
 	case <-d.sides[which].tried:
 	case <-time.After(time.Until(d.born.Add(firstContact))):
