@@ -51,7 +51,8 @@ type Broker struct {
 	routes map[string]http.Handler
 
 	addresses  datadir.Addresses
-	connection string
+	connection atomic.Pointer[string]
+	reloading  sync.Mutex
 	clientTLS  *tls.Config // nil with a configured certificate, which may change
 
 	ready     atomic.Bool
@@ -124,10 +125,15 @@ func (b *Broker) openNamespace(entities []declare.Entity) error {
 	if err != nil {
 		return err
 	}
+	issuers, err := b.config.issuers()
+	if err != nil {
+		return err
+	}
 	b.namespace, err = namespace.Open(namespace.Config{
 		Name:     b.config.name(),
 		Dir:      b.dir.Path(datadir.Namespace),
 		Keys:     keys,
+		Issuers:  issuers,
 		IsHost:   b.bears,
 		NoStamps: isFalse(b.config.Stamps),
 		Logger:   b.config.Logger,
@@ -191,7 +197,8 @@ func (b *Broker) listen() (err error) {
 	if err := b.dir.SetAddresses(b.addresses); err != nil {
 		return err
 	}
-	b.connection, err = b.config.ConnectionString("")
+	connection, err := b.config.ConnectionString("")
+	b.connection.Store(&connection)
 	return err
 }
 
@@ -211,7 +218,7 @@ func (b *Broker) openPort(at address, amqp func(net.Conn), web http.Handler) (st
 
 // ConnectionString is for any Service Bus SDK on this machine, and holds the
 // first key with the Manage right. On loopback it turns TLS off.
-func (b *Broker) ConnectionString() string { return b.connection }
+func (b *Broker) ConnectionString() string { return *b.connection.Load() }
 
 // TLSConfig trusts this broker and nothing else. The Go SDK's admin client
 // needs it, as that always uses TLS.

@@ -45,6 +45,8 @@ type Config struct {
 	// Keys are the namespace's keys. With none, the broker makes a random root
 	// key and keeps it in Data.
 	Keys []Key `yaml:"keys"`
+	// Identity lists the providers whose tokens work beside the keys.
+	Identity []Issuer `yaml:"identity"`
 	// CORSOrigins are the origins whose pages may use the REST and admin APIs,
 	// such as "https://shop.example.com", or "*" for any.
 	CORSOrigins []string `yaml:"cors-origins"`

@@ -55,7 +55,7 @@ func serveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run a broker",
-		Long:  "Run a broker until it is interrupted. With no config file it listens on loopback,\nand makes a data folder and a root key. Flags override the file.",
+		Long:  "Run a broker until it is interrupted. With no config file it listens on loopback,\nand makes a data folder and a root key. Flags override the file.\nSIGHUP reloads its keys and identity.",
 		Example: `  twinbus serve --queue orders
   twinbus serve --entities Config.json
   twinbus serve --config twinbus.yaml`,
@@ -101,6 +101,8 @@ func (f *serveFlags) serve(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
+	reloads, stop := hangUps()
+	defer stop()
 	broker, err := primary.Start(c)
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return fmt.Errorf("%w; choose other ports with --listen and --ops", err)
@@ -111,10 +113,15 @@ func (f *serveFlags) serve(cmd *cobra.Command) error {
 	if len(c.Keys) == 0 && c.Logger.Enabled(cmd.Context(), slog.LevelInfo) {
 		cmd.PrintErrf("\nFor the connection string:  twinbus connection-string%s\nTo send a first message:    twinbus send%[1]s --create orders hello\n\n", f.arguments())
 	}
-	select {
-	case <-cmd.Context().Done():
-		c.Logger.Info("stopping")
-	case <-broker.Done():
+	for {
+		select {
+		case <-reloads:
+			f.reload(broker, c.Logger)
+			continue
+		case <-cmd.Context().Done():
+			c.Logger.Info("stopping")
+		case <-broker.Done():
+		}
+		return broker.Close()
 	}
-	return broker.Close()
 }

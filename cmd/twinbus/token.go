@@ -49,7 +49,7 @@ func (f *tokenFlags) run(cmd *cobra.Command, args []string) error {
 	var path string
 	if !f.namespace {
 		address := entity.ParseAddress(args[0])
-		if err := checkEntityName(address.Path); err != nil {
+		if err := entity.CheckAny(address.Path); err != nil {
 			return err
 		}
 		path = address.String()
@@ -71,13 +71,6 @@ func (f *tokenFlags) run(cmd *cobra.Command, args []string) error {
 	}
 	_, err = fmt.Fprintln(cmd.OutOrStdout(), text)
 	return err
-}
-
-func checkEntityName(path string) error {
-	if topic, name, isSubscription := entity.SplitSubscription(path); isSubscription {
-		return errors.Join(entity.CheckPath(topic), entity.CheckName(name))
-	}
-	return entity.CheckPath(path)
 }
 
 func (f *tokenFlags) signer() (sas.Connection, error) {

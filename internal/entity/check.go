@@ -69,6 +69,14 @@ func (d *Description) Check() error {
 	return nil
 }
 
+// CheckAny is [CheckPath] for a path that may be a subscription's.
+func CheckAny(path string) error {
+	if topic, name, isSubscription := SplitSubscription(path); isSubscription {
+		return cmp.Or(CheckName(name), CheckPath(topic))
+	}
+	return CheckPath(path)
+}
+
 func (d *Description) checkName() error {
 	if d.Kind != Subscription {
 		return CheckPath(d.Path)

@@ -9,6 +9,7 @@ import (
 	"github.com/twinbus/twinbus/internal/fault"
 	"github.com/twinbus/twinbus/internal/filter"
 	"github.com/twinbus/twinbus/internal/pack"
+	"github.com/twinbus/twinbus/internal/role"
 	"github.com/twinbus/twinbus/internal/sas"
 )
 
@@ -24,7 +25,7 @@ const (
 	OpCreateRule  Op = "create-rule"  // Path, Rules[0]
 	OpUpdateRule  Op = "update-rule"  // Path, Rules[0]
 	OpDeleteRule  Op = "delete-rule"  // Path, Name
-	OpDeclareKeys Op = "declare-keys" // Keys
+	OpDeclareKeys Op = "declare-keys" // Keys, Issuers
 	OpPutKey      Op = "put-key"      // Keys[0]
 	OpDeleteKey   Op = "delete-key"   // Name
 	OpAddPartner  Op = "add-partner"  // Name
@@ -39,6 +40,7 @@ type Change struct {
 	Description *entity.Description `json:"description,omitempty"`
 	Rules       []filter.Rule       `json:"rules,omitempty"`
 	Keys        []sas.Key           `json:"keys,omitempty"`
+	Issuers     []role.Issuer       `json:"issuers,omitempty"`
 	IdleSince   int64               `json:"idleSince,omitempty"`
 }
 
@@ -87,6 +89,7 @@ func (m *Machine) applyCatalog(in *input) error {
 		return m.deleteRule(c.Path, c.Name)
 	case OpDeclareKeys:
 		m.declareKeys(c.Keys)
+		m.declareIssuers(c.Issuers)
 	case OpPutKey:
 		return m.putKey(c.Keys[0].Name, &c.Keys[0])
 	case OpDeleteKey:

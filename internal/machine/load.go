@@ -29,6 +29,7 @@ func Load(state []byte, bodies Bodies) (*Machine, error) {
 	r := &loader{Reader: pack.NewReader(state), m: m}
 	m.createdAt, m.lastID, m.version, m.quiet = r.Int(), r.Uint(), r.Uint(), r.Int()
 	decode(r.Reader, &m.keys)
+	decode(r.Reader, &m.issuers)
 	decode(r.Reader, &m.partners)
 	for range r.Count() {
 		m.revoked.Put(sorted.String(r.Text()), revocation{r.Int(), r.Int()})

@@ -14,6 +14,7 @@ import (
 	"github.com/twinbus/twinbus/internal/entity"
 	"github.com/twinbus/twinbus/internal/fault"
 	"github.com/twinbus/twinbus/internal/pack"
+	"github.com/twinbus/twinbus/internal/role"
 	"github.com/twinbus/twinbus/internal/sorted"
 )
 
@@ -56,6 +57,7 @@ type Machine struct {
 	lastID    uint64
 	byID      sorted.Map[sorted.Int, *Entity]
 	keys      []Key
+	issuers   []role.Issuer
 	// version rises with each change to what a secondary's catalog copy holds.
 	version  uint64
 	partners []string

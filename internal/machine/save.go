@@ -30,6 +30,7 @@ func (m *Machine) Save(b []byte) (state []byte, live []blob.Ref) {
 	w.Uint(m.version)
 	w.Int(m.quiet)
 	w.Bytes(encode(m.keys))
+	w.Bytes(encode(m.issuers))
 	w.Bytes(encode(m.partners))
 	w.Count(m.revoked.Len())
 	for fingerprint, r := range m.revoked.All() {

@@ -59,6 +59,9 @@ func (n *Namespace) doubt(partner string, verdict error) error {
 	if verdict == nil || n.standby.Confirmed(partner) {
 		return verdict
 	}
+	if n.standby.Catalog(partner) == nil {
+		return fault.StaleCatalog.Errorf("%v (this broker has no copy yet of the catalog of %q)", verdict, partner)
+	}
 	return fault.StaleCatalog.Errorf("%v (by the last known catalog of %q, which cannot be reached)", verdict, partner)
 }
 

@@ -8,16 +8,18 @@ import (
 	"github.com/twinbus/twinbus/internal/fault"
 	"github.com/twinbus/twinbus/internal/filter"
 	"github.com/twinbus/twinbus/internal/machine"
+	"github.com/twinbus/twinbus/internal/role"
 	"github.com/twinbus/twinbus/internal/sas"
 )
 
-// Catalog is a copy of a namespace's entities, rules and keys, as a secondary
+// Catalog is a copy of a namespace's entities, rules, keys and roles, as a secondary
 // keeps it. It never changes once made.
 type Catalog struct {
 	Namespace string `json:"namespace"`
 	// Version is the same for two copies only if they hold the same.
-	Version string    `json:"version"`
-	Keys    []sas.Key `json:"keys"`
+	Version string        `json:"version"`
+	Keys    []sas.Key     `json:"keys"`
+	Issuers []role.Issuer `json:"issuers,omitempty"`
 	// Entities are by their folded paths.
 	Entities map[string]CatalogEntry `json:"entities"`
 }
@@ -44,7 +46,7 @@ func (n *Namespace) catalogVersion(version uint64) string {
 func (n *Namespace) catalog() *Catalog {
 	c := &Catalog{Namespace: n.name, Entities: map[string]CatalogEntry{}}
 	_ = n.shard.View(func(m *machine.Machine) error {
-		c.Version, c.Keys = n.catalogVersion(m.Version()), m.Keys()
+		c.Version, c.Keys, c.Issuers = n.catalogVersion(m.Version()), m.Keys(), m.Issuers()
 		for e := range m.Entities().Values() {
 			if !e.Transfer {
 				c.Entities[entity.Fold(e.Path)] = CatalogEntry{e.Description, rulesOf(e, 0, e.Rules.Len())}
@@ -70,6 +72,8 @@ func (c *Catalog) keysOf(owner string) (keys []sas.Key, exists bool) {
 	e, exists := c.Entities[owner]
 	return e.Keys, exists
 }
+
+func (c *Catalog) issuers() []role.Issuer { return c.Issuers }
 
 func (c *Catalog) owners() []string {
 	owners := []string{""}

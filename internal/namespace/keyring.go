@@ -7,6 +7,7 @@ import (
 
 	"github.com/twinbus/twinbus/internal/entity"
 	"github.com/twinbus/twinbus/internal/machine"
+	"github.com/twinbus/twinbus/internal/role"
 	"github.com/twinbus/twinbus/internal/sas"
 	"github.com/twinbus/twinbus/internal/shard"
 )
@@ -17,6 +18,7 @@ type keyring interface {
 	keysOf(owner string) (keys []sas.Key, exists bool)
 	// owners lists the namespace and every entity that has keys.
 	owners() []string
+	issuers() []role.Issuer
 }
 
 type ownKeys struct{ shard *shard.Shard }
@@ -47,6 +49,14 @@ func (o ownKeys) owners() []string {
 		return nil
 	})
 	return owners
+}
+
+func (o ownKeys) issuers() (issuers []role.Issuer) {
+	_ = o.shard.View(func(m *machine.Machine) error {
+		issuers = m.Issuers()
+		return nil
+	})
+	return issuers
 }
 
 // keyrings yields this namespace's keys under "", then each partner's under its name.

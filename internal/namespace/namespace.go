@@ -17,7 +17,9 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/twinbus/twinbus/internal/identity"
 	"github.com/twinbus/twinbus/internal/machine"
+	"github.com/twinbus/twinbus/internal/role"
 	"github.com/twinbus/twinbus/internal/sas"
 	"github.com/twinbus/twinbus/internal/shard"
 )
@@ -28,8 +30,10 @@ type Config struct {
 	// Dir is the folder that holds its data.
 	Dir string
 	// Keys replace those that the last Config gave. Keys added by [Caller.PutKey] stay.
-	Keys   []sas.Key
-	Logger *slog.Logger
+	Keys []sas.Key
+	// Issuers are the identity providers whose tokens it accepts.
+	Issuers []role.Issuer
+	Logger  *slog.Logger
 	// IsHost, if set, says whether a DNS name is one of the broker's own.
 	IsHost func(name string) bool
 	// NoStamps makes the broker ignore stamps, as hosted Service Bus does. It is
@@ -47,6 +51,9 @@ type Namespace struct {
 	partners partnerReports
 	watching sync.WaitGroup
 
+	verifier  *identity.Verifier
+	following sync.Mutex // keeps the verifier from being told of older issuers last
+
 	copyChanges atomic.Uint64
 	mu          sync.Mutex
 	changed     chan struct{}
@@ -54,19 +61,18 @@ type Namespace struct {
 
 // Open opens the namespace, and returns once it can commit.
 func Open(config Config) (*Namespace, error) {
-	if err := sas.CheckKeys(config.Keys); err != nil {
-		return nil, err
-	}
-	s, err := shard.Open(config.Dir, shard.Options{Logger: cmp.Or(config.Logger, slog.Default())})
+	logger := cmp.Or(config.Logger, slog.Default())
+	s, err := shard.Open(config.Dir, shard.Options{Logger: logger})
 	if err != nil {
 		return nil, err
 	}
 	n := &Namespace{name: config.Name, noStamps: config.NoStamps, isHost: config.IsHost, shard: s, standby: noStandby{}, changed: make(chan struct{})}
+	n.verifier = identity.NewVerifier(logger)
 	// If even this cannot be written, the broker must not run on keys that may be revoked.
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
-	if err := n.change(ctx, machine.Change{Op: machine.OpDeclareKeys, Keys: config.Keys}); err != nil {
-		return nil, errors.Join(fmt.Errorf("store the configured keys: %w", err), s.Close())
+	if err := n.Declare(ctx, config.Keys, config.Issuers); err != nil {
+		return nil, errors.Join(fmt.Errorf("store the configured keys: %w", err), n.Close())
 	}
 	changed := s.Changed()
 	n.watching.Go(func() { n.watch(changed) })
@@ -116,6 +122,7 @@ func (n *Namespace) change(ctx context.Context, c machine.Change) error {
 // Close stops the namespace, once what it has accepted is committed.
 func (n *Namespace) Close() error {
 	defer n.watching.Wait()
+	defer n.verifier.Close()
 	return n.shard.Close()
 }
 

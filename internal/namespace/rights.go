@@ -10,6 +10,9 @@ import (
 
 // rights is what a credential may do now: nothing, if its secret has been replaced.
 func (n *Namespace) rights(c credential) sas.Rights {
+	if c.member.issuer != "" {
+		return c.member.rights(n.keyring(c.partner))
+	}
 	if key, found := findKey(n.keyring(c.partner), c.owner, c.name); found && slices.Contains(key.Secrets(), c.secret) {
 		return key.Rights
 	}
@@ -28,12 +31,25 @@ func (c *Caller) find(partner, path string, right sas.Rights) (grant, bool) {
 		grants := c.grants[scope]
 		c.mu.Unlock()
 		for _, g := range grants {
-			if g.partner == partner && !g.expired(now) && owns(g.owner, path) && c.ns.rights(g.credential)&right != 0 {
+			if g.partner == partner && !g.expired(now) && owns(g.owner, path) && c.ns.rights(g.credential)&^g.withheld&right != 0 {
 				return g, true
 			}
 		}
 	}
 	return grant{}, false
+}
+
+// Credited reports whether any of the caller's credentials still works.
+func (c *Caller) Credited() bool {
+	now := time.Now()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, grants := range c.grants {
+		if slices.ContainsFunc(grants, func(g grant) bool { return !g.expired(now) && c.ns.rights(g.credential) != 0 }) {
+			return true
+		}
+	}
+	return c.operator
 }
 
 func lacking(right sas.Rights, path string) error {

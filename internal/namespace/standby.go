@@ -32,10 +32,14 @@ func (noStandby) TransferQueues() int { return 0 }
 
 // StandBy opens the transfer queues to a standby's partners. Call it before
 // there is any caller.
-func (n *Namespace) StandBy(s Standby) { n.standby = s }
+func (n *Namespace) StandBy(s Standby) {
+	n.standby = s
+	n.followIssuers()
+}
 
 // CatalogCopied announces that the standby has a new copy of a partner's catalog.
 func (n *Namespace) CatalogCopied() {
+	n.followIssuers()
 	n.copyChanges.Add(1)
 	n.announce()
 }

@@ -43,6 +43,8 @@ type Config struct {
 	Connection sas.Connection
 	// Tokens, if set, stands in for the connection's key.
 	Tokens TokenSource
+	// Parking says that the broker is a secondary, and the credential the primary's.
+	Parking bool
 	// TLS is used unless the connection is plain; nil trusts the system's roots.
 	TLS *tls.Config
 	// Dial, if set, opens the byte stream, which is used as it is, without TLS.

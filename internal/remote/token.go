@@ -107,6 +107,7 @@ func (c *Conn) putToken(ctx context.Context, path string) (Facts, time.Time, err
 	reply, err := c.exchange(ctx, "$cbs", &amqp.Message{
 		ApplicationProperties: map[string]any{
 			"operation": "put-token", "type": kind, "name": c.config.Connection.Audience(path), "expiration": token.Expires,
+			stream.TokenParking: c.config.Parking,
 		},
 		Value: string(token.Text),
 	})

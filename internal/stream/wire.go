@@ -36,6 +36,10 @@ const (
 	LinkMaxSend = "twinbus:max-send-size"
 )
 
+// TokenParking, true among the application properties of put-token, says that
+// the sender has come to park, with a credential of the primary's.
+const TokenParking = "twinbus:parking"
+
 // Application properties of the answer to put-token.
 const (
 	// TokenNamespace is the name of the broker's own namespace.

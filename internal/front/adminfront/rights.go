@@ -15,7 +15,7 @@ import (
 func (c *call) holds(header, path string, right sas.Rights) error {
 	token := sas.Secret(c.r.Header.Get(header))
 	if token == "" {
-		return fault.Unauthorized.Errorf("the request has no %s header with a shared access signature", header)
+		return fault.Unauthorized.Errorf("the request has no %s header with a token", header)
 	}
 	caller := c.namespace.NewCaller()
 	if header != "Authorization" {

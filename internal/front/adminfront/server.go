@@ -4,6 +4,8 @@
 package adminfront
 
 import (
+	"context"
+	"errors"
 	"log/slog"
 	"maps"
 	"net/http"
@@ -45,7 +47,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c := &call{server: s, w: w, r: r}
 	switch err := c.serve(); {
 	case err == nil:
-	case r.Context().Err() != nil:
+	case errors.Is(err, context.Canceled):
 		c.refuse(http.StatusServiceUnavailable, "the request was cancelled, and may or may not have taken effect")
 	default:
 		condition := fault.Of(err)
@@ -72,7 +74,10 @@ func (c *call) serve() (err error) {
 		if c.isMissingEntity() {
 			return c.sendNoEntity()
 		}
-		return fault.Of(err).Errorf("%s %v", op.refusal, err)
+		if errors.Is(err, fault.Unauthorized) {
+			err = fault.Unauthorized.Errorf("%s %v", op.refusal, err)
+		}
+		return err
 	}
 	if err := op.run(c); err != nil {
 		return err

@@ -35,10 +35,10 @@ type connection struct {
 	pending      backlog
 	transactions map[string]*transaction // nil until there is one
 
-	hasKey   bool        // it signed in with SASL PLAIN
-	review   *time.Timer // nil until it has put a token
+	trusted  bool // it has shown a credential
+	review   *time.Timer
 	reviewAt time.Time
-	lapsed   time.Time // since when it has had no live token
+	lapsed   time.Time // since when it has had no credential that works
 }
 
 func newConnection(s *Server, socket net.Conn) *connection {

@@ -17,7 +17,7 @@ const (
 	cbsAddress      = "$cbs"
 	opPutToken      = "put-token"
 	maxTokenRequest = 64 << 10
-	// lapseGrace is how long a connection outlives its last token.
+	// lapseGrace is how long a connection outlives its last credential.
 	lapseGrace = 20 * time.Second
 )
 
@@ -65,12 +65,15 @@ func (c *connection) addToken(r *request) (response, error) {
 		return response{}, fault.BadArgument.Errorf("the body of %s must be the token, as a string", opPutToken)
 	}
 	audience := r.property("name")
-	info, err := c.caller.AddToken(audience, sas.Secret(token))
+	add := c.caller.AddToken
+	if parking, _ := r.Application.Get(stream.TokenParking).Bool(); parking {
+		add = c.caller.AddParkingToken
+	}
+	info, err := add(audience, sas.Secret(token))
 	if err != nil {
 		return response{}, err
 	}
-	parsed, _ := sas.ParseToken(sas.Secret(token)) // it has just been accepted
-	c.trust(parsed.Expires)
+	c.trust(info.Expires)
 	answer := response{status: http.StatusAccepted}
 	if info.Namespace == "" {
 		return answer, nil
@@ -93,10 +96,8 @@ func (c *connection) trust(expires time.Time) {
 	c.wire.Trust()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.lapsed = time.Time{}
-	if expires.IsZero() {
-		c.hasKey = true
-	} else if c.reviewAt.IsZero() || expires.Before(c.reviewAt) {
+	c.trusted, c.lapsed = true, time.Time{}
+	if !expires.IsZero() && (c.reviewAt.IsZero() || expires.Before(c.reviewAt)) {
 		c.setReview(expires)
 	}
 }
@@ -111,15 +112,17 @@ func (c *connection) setReview(at time.Time) {
 }
 
 // scheduleReview sets the timer for the next token's expiry, and closes a
-// connection that has gone too long without any.
+// connection that has gone too long with no credential that works.
 func (c *connection) scheduleReview() {
 	next := c.caller.NextExpiry()
-	if next.IsZero() && !c.hasKey {
+	if c.caller.Credited() {
+		c.lapsed = time.Time{}
+	} else {
 		if c.lapsed.IsZero() {
 			c.lapsed = time.Now()
 		}
 		if next = c.lapsed.Add(lapseGrace); !time.Now().Before(next) {
-			c.wire.Close(amqp.Errorf(amqp.ConnectionForced, "the connection's last token expired %v ago", lapseGrace))
+			c.wire.Close(amqp.Errorf(amqp.ConnectionForced, "the connection's last credential expired or was revoked %v ago", lapseGrace))
 			return
 		}
 	}
@@ -130,7 +133,7 @@ func (c *connection) scheduleReview() {
 func (c *connection) recheck() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.review != nil {
+	if c.trusted {
 		c.scheduleReview() // first, so that a token which expires during the pass brings another
 	}
 	for link, check := range c.guarded {
