@@ -30,6 +30,22 @@ const (
 	Unreachable Health = "unreachable" // it answers neither the router nor the router's witnesses
 )
 
+// Compare is negative if h is the better state.
+func (h Health) Compare(other Health) int { return h.severity() - other.severity() }
+
+func (h Health) severity() int {
+	switch h {
+	case Healthy:
+		return 0
+	case Draining:
+		return 1
+	case Unwritable:
+		return 2
+	default:
+		return 3
+	}
+}
+
 // Answer ranks the regions that a sender may use.
 type Answer struct {
 	Namespace string `json:"namespace,omitempty"`
@@ -88,7 +104,8 @@ type Query struct {
 	Namespace string
 	// Current is the region in use. It stays first unless another is clearly better.
 	Current string
-	// RoundTrips are the sender's own measurements by region. They outrank any estimate.
+	// RoundTrips are the sender's own measurements by region. They decide the order among
+	// the regions measured; one that was not keeps its estimated place.
 	RoundTrips map[string]time.Duration
 	// Position is where the sender is.
 	Position *Position
