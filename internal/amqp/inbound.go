@@ -64,6 +64,7 @@ func (l *Link) follow(t *transfer) *Error {
 		return Errorf(TransferLimit, "a message came with no credit for it")
 	default:
 		l.count++
+		l.moved++
 		l.credit--
 		l.current, l.format, l.size, l.dropped = Delivery{link: l, id: t.id, transaction: t.transaction}, t.format, 0, false
 		copy(l.current.Tag[:], t.tag)

@@ -15,6 +15,9 @@ type Handler struct {
 	// Window is how many messages may be on their way or unsettled; the engine
 	// grants credit to match. With 0, credit comes from [Link.Grant] alone.
 	Window uint32
+	// OnCredit, if set, reports on a sending link how many messages the receiver
+	// has asked for since the link began, and whether it wants a drain.
+	OnCredit func(total uint64, drain bool)
 	// OnDrained, if set, reports that the sender has answered a drain.
 	OnDrained func()
 	// OnOutcome, if set, gives the peer's word on a message that we sent or an
@@ -46,6 +49,7 @@ type Link struct {
 	err       error
 
 	count    uint32 // deliveries so far, in serial arithmetic
+	moved    uint64 // deliveries so far, without the credit that drains gave up
 	credit   uint32
 	awaiting int // its entries in the session's awaited deliveries
 	inbound

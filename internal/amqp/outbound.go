@@ -144,6 +144,7 @@ func (l *Link) writeTransfer(m *Message, head, body []byte) (headLeft, bodyLeft 
 		l.current = Delivery{link: l, id: s.nextDelivery, Tag: m.Tag}
 		s.nextDelivery++
 		l.count++
+		l.moved++
 		l.credit--
 		if !l.presettled {
 			l.current.await()
@@ -181,6 +182,7 @@ func (l *Link) onCredit(count, credit uint32, drain bool) {
 		l.wakeSender()
 	}
 	l.answerSpentDrain()
+	l.reportCredit()
 }
 
 // Drained gives up the remaining credit, if the receiver still wants a drain.

@@ -21,6 +21,7 @@ type Delivery struct {
 	settled bool
 	// confirmed marks the answer to a proposal, which holds no place in the link's window.
 	confirmed   bool
+	kept        bool // see [Delivery.Keep]
 	transaction string
 }
 
@@ -44,6 +45,9 @@ func (d Delivery) Settle(state State) {
 	c := d.link.conn
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if d.kept {
+		d.forget()
+	}
 	d.answer(state)
 	d.discharge()
 }
@@ -94,6 +98,9 @@ func (d *Delivery) owe(size int) {
 
 // discharge undoes owe, and lets go whatever the delivery was holding back.
 func (d Delivery) discharge() {
+	if d.kept {
+		return
+	}
 	l, c := d.link, d.link.conn
 	if c.heldBytes >= c.config.MaxHeld {
 		c.progress.Broadcast()
@@ -138,6 +145,9 @@ func (s *Session) writeDisposition(r run, settled bool, state State) {
 // await remembers a delivery until the peer gives its word on it.
 func (d Delivery) await() {
 	l, s := d.link, d.link.session
+	if d.kept {
+		d.forget()
+	}
 	if s.awaited[l.role] == nil {
 		s.awaited[l.role] = map[uint32]awaited{}
 	}

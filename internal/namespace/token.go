@@ -11,6 +11,7 @@ import (
 	"github.com/twinbus/twinbus/internal/fault"
 	"github.com/twinbus/twinbus/internal/identity"
 	"github.com/twinbus/twinbus/internal/sas"
+	"github.com/twinbus/twinbus/internal/stream"
 )
 
 // TokenInfo is what a paired sender learns when a broker accepts its token.
@@ -20,6 +21,7 @@ type TokenInfo struct {
 	Partners       []string
 	TransferQueues int
 	Expires        time.Time
+	Credentials    stream.Credentials
 }
 
 // AddToken verifies a shared access signature or a JWT for an audience, which
@@ -40,7 +42,7 @@ func (c *Caller) AddToken(audience string, text sas.Secret) (TokenInfo, error) {
 		return TokenInfo{}, err
 	}
 	info := c.ns.tokenInfo(p.credentials)
-	info.Expires = p.expires
+	info.Expires, info.Credentials = p.expires, c.ns.nameCredentials(text, p.credentials)
 	return info, nil
 }
 

@@ -38,6 +38,7 @@ type Facts struct {
 	// Partners are the namespaces for which the token may park messages.
 	Partners       []string
 	TransferQueues int
+	Credentials    stream.Credentials
 }
 
 // Authorize puts a token for path ("" is the whole namespace), and keeps
@@ -119,6 +120,8 @@ func (c *Conn) putToken(ctx context.Context, path string) (Facts, time.Time, err
 	if partners, _ := reply.Properties[stream.TokenPartners].(string); partners != "" {
 		facts.Partners = strings.Split(partners, ",")
 	}
+	credentials, _ := reply.Properties[stream.TokenCredentials].(string)
+	facts.Credentials = stream.ParseCredentials(credentials)
 	queues, _ := codec.Integer(reply.Properties[stream.TokenTransferQueues])
 	facts.TransferQueues = int(max(queues, 0))
 	return facts, token.Expires, nil

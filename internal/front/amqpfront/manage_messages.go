@@ -4,11 +4,10 @@ import (
 	"context"
 
 	"github.com/twinbus/twinbus/internal/amqp/codec"
+	"github.com/twinbus/twinbus/internal/dialect"
 	"github.com/twinbus/twinbus/internal/message"
 	"github.com/twinbus/twinbus/internal/namespace"
 )
-
-const sequenceNumbers = "sequence-numbers"
 
 // dispositions has "defered" as the protocol spells it.
 var dispositions = map[string]namespace.Outcome{
@@ -17,24 +16,24 @@ var dispositions = map[string]namespace.Outcome{
 }
 
 func renewLocks(_ context.Context, c *call) (codec.Map, error) {
-	tokens := c.lockTokens()
-	if c.err != nil {
-		return nil, c.err
+	tokens := c.LockTokens()
+	if c.Err != nil {
+		return nil, c.Err
 	}
 	expirations, err := c.node.RenewLocks(tokens)
 	return single("expirations", arrayOf(expirations)), err
 }
 
 func peek(_ context.Context, c *call) (codec.Map, error) {
-	from, count, session := c.integer("from-sequence-number"), c.count("message-count"), c.sessionID()
-	if c.err != nil {
-		return nil, c.err
+	from, count, session := c.Integer("from-sequence-number"), c.Count("message-count"), c.sessionID()
+	if c.Err != nil {
+		return nil, c.Err
 	}
 	found, err := c.node.Peek(from, count, session)
 	if len(found) == 0 {
 		return noContent, err
 	}
-	omitBody := c.flag("omit-message-body")
+	omitBody := c.Flag("omit-message-body")
 	return listing("messages", found, func(d *message.Delivery) codec.Map {
 		head, body := d.AppendHead(nil)
 		if omitBody {
@@ -45,21 +44,21 @@ func peek(_ context.Context, c *call) (codec.Map, error) {
 }
 
 func schedule(ctx context.Context, c *call) (codec.Map, error) {
-	messages := c.messages()
-	if c.err != nil {
-		return nil, c.err
+	messages := c.Messages()
+	if c.Err != nil {
+		return nil, c.Err
 	}
 	var sequences []int64
 	err := c.change(
 		func() (err error) { sequences, err = c.node.Schedule(ctx, messages); return err },
 		func(t *transaction) (err error) { sequences, err = t.Schedule(c.node, messages); return err })
-	return single(sequenceNumbers, arrayOf(sequences)), err
+	return single(dialect.SequenceNumbers, arrayOf(sequences)), err
 }
 
 func cancelScheduled(ctx context.Context, c *call) (codec.Map, error) {
-	sequences := c.sequences()
-	if c.err != nil {
-		return nil, c.err
+	sequences := c.Sequences()
+	if c.Err != nil {
+		return nil, c.Err
 	}
 	return nil, c.change(
 		func() error { return c.node.CancelScheduled(ctx, sequences) },
@@ -67,16 +66,16 @@ func cancelScheduled(ctx context.Context, c *call) (codec.Map, error) {
 }
 
 func receiveDeferred(ctx context.Context, c *call) (codec.Map, error) {
-	sequences, mode := c.sequences(), namespace.PeekLock
-	if c.integer("receiver-settle-mode") == 0 {
+	sequences, mode := c.Sequences(), namespace.PeekLock
+	if c.Integer("receiver-settle-mode") == 0 {
 		mode = namespace.ReceiveAndDelete
 	}
 	var session *namespace.Receiver
 	if c.sessionID() != nil {
 		session = c.heldSession()
 	}
-	if c.err != nil {
-		return nil, c.err
+	if c.Err != nil {
+		return nil, c.Err
 	}
 	found, err := c.node.ReceiveDeferred(ctx, sequences, mode, session)
 	return listing("messages", found, func(d *message.Delivery) codec.Map {
@@ -89,17 +88,17 @@ func receiveDeferred(ctx context.Context, c *call) (codec.Map, error) {
 }
 
 func updateDisposition(ctx context.Context, c *call) (codec.Map, error) {
-	tokens, properties := c.lockTokens(), c.optionalMap("properties-to-modify")
-	outcome, known := dispositions[c.text("disposition-status")]
-	c.require(known, "disposition-status", "completed, abandoned, suspended or defered")
+	tokens, properties := c.LockTokens(), c.OptionalMap("properties-to-modify")
+	outcome, known := dispositions[c.Text("disposition-status")]
+	c.Require(known, "disposition-status", "completed, abandoned, suspended or defered")
 	var edits message.Edits
 	if outcome == namespace.DeadLetter {
-		edits = deadLetterEdits(properties, c.value("deadletter-reason"), c.value("deadletter-description"))
+		edits = deadLetterEdits(properties, c.Value("deadletter-reason"), c.Value("deadletter-description"))
 	} else {
 		edits = edits.SetProperties(properties)
 	}
-	if c.err != nil {
-		return nil, c.err
+	if c.Err != nil {
+		return nil, c.Err
 	}
 	settlements := make([]namespace.Settlement, len(tokens))
 	for i, token := range tokens {
@@ -114,9 +113,9 @@ func updateDisposition(ctx context.Context, c *call) (codec.Map, error) {
 }
 
 func deleteBatch(ctx context.Context, c *call) (codec.Map, error) {
-	before, most := c.time("enqueued-time-utc"), c.count("message-count")
-	if c.err != nil {
-		return nil, c.err
+	before, most := c.Time("enqueued-time-utc"), c.Count("message-count")
+	if c.Err != nil {
+		return nil, c.Err
 	}
 	deleted, err := c.node.DeleteBefore(ctx, before, most)
 	return single("message-count", int32(deleted)), err

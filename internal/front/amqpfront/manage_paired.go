@@ -4,18 +4,19 @@ import (
 	"context"
 
 	"github.com/twinbus/twinbus/internal/amqp/codec"
+	"github.com/twinbus/twinbus/internal/dialect"
 	"github.com/twinbus/twinbus/internal/namespace"
 )
 
 // These are the operations that paired sends add; package stream describes each.
 
 func resolveHandles(_ context.Context, c *call) (codec.Map, error) {
-	handles := c.sequences()
-	if c.err != nil {
-		return nil, c.err
+	handles := c.Sequences()
+	if c.Err != nil {
+		return nil, c.Err
 	}
 	sequences, err := c.node.ResolveHandles(handles)
-	return single(sequenceNumbers, arrayOf(sequences)), err
+	return single(dialect.SequenceNumbers, arrayOf(sequences)), err
 }
 
 func describeBacklog(_ context.Context, c *call) (codec.Map, error) {
@@ -29,13 +30,13 @@ func describeBacklog(_ context.Context, c *call) (codec.Map, error) {
 }
 
 func syncCatalog(ctx context.Context, c *call) (codec.Map, error) {
-	partner, version := c.text("partner"), c.text("version")
-	if c.err != nil {
-		return nil, c.err
+	partner, version := c.Text("partner"), c.Text("version")
+	if c.Err != nil {
+		return nil, c.Err
 	}
-	ctx, cancel := c.conn.longWait(ctx, longestRequest)
+	ctx, cancel := c.conn.LongWait(ctx, longestRequest)
 	defer cancel()
-	catalog, err := c.node.SyncCatalog(ctx, partner, version, c.flag("drained"))
+	catalog, err := c.node.SyncCatalog(ctx, partner, version, c.Flag("drained"))
 	if catalog == nil {
 		return noContent, err
 	}

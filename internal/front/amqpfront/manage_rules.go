@@ -23,9 +23,9 @@ const (
 const ruleDescription = "rule-description"
 
 func addRule(ctx context.Context, c *call) (codec.Map, error) {
-	rule, description := filter.Rule{Name: c.text("rule-name")}, c.optionalMap(ruleDescription)
-	if c.err != nil {
-		return nil, c.err
+	rule, description := filter.Rule{Name: c.Text("rule-name")}, c.OptionalMap(ruleDescription)
+	if c.Err != nil {
+		return nil, c.Err
 	}
 	var err error
 	if rule.Filter, err = readFilter(c, description); err != nil {
@@ -51,33 +51,33 @@ func readFilter(c *call, description codec.Map) (f filter.Filter, err error) {
 		return filter.Filter{Kind: filter.SQL, Expression: expression}, nil
 	}
 	correlation, ok := description.Get("correlation-filter").(codec.Map)
-	c.require(ok, ruleDescription, `a map that holds a "sql-filter" or a "correlation-filter"`)
+	c.Require(ok, ruleDescription, `a map that holds a "sql-filter" or a "correlation-filter"`)
 	f.Kind = filter.Correlation
 	for _, field := range f.CorrelationFields() {
 		value := correlation.Get(field.Key)
 		*field.Value, ok = codec.Text(value)
-		c.require(ok || value == nil, field.Key, "a string")
+		c.Require(ok || value == nil, field.Key, "a string")
 	}
 	properties, ok := correlation.Get("properties").(codec.Map)
-	if c.require(ok || correlation.Get("properties") == nil, "properties", "a map"); c.err != nil {
-		return f, c.err
+	if c.Require(ok || correlation.Get("properties") == nil, "properties", "a map"); c.Err != nil {
+		return f, c.Err
 	}
 	f.Properties, err = filter.ValuesOf(properties)
 	return f, err
 }
 
 func removeRule(ctx context.Context, c *call) (codec.Map, error) {
-	name := c.text("rule-name")
-	if c.err != nil {
-		return nil, c.err
+	name := c.Text("rule-name")
+	if c.Err != nil {
+		return nil, c.Err
 	}
 	return nil, c.node.RemoveRule(ctx, name)
 }
 
 func listRules(_ context.Context, c *call) (codec.Map, error) {
-	skip, top := c.count("skip"), c.count("top")
-	if c.err != nil {
-		return nil, c.err
+	skip, top := c.Count("skip"), c.Count("top")
+	if c.Err != nil {
+		return nil, c.Err
 	}
 	rules, err := c.node.Rules(skip, top)
 	return listing("rules", rules, func(r *filter.Rule) codec.Map {

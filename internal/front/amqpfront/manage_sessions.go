@@ -19,7 +19,7 @@ const (
 // sessionID returns the session that a request is about, if any. The Go SDK
 // leaves it to be inferred from the link that the request names.
 func (c *call) sessionID() *string {
-	if id := c.optionalText("session-id"); id != nil {
+	if id := c.OptionalText("session-id"); id != nil {
 		return id
 	}
 	if r := c.findSession(nil); r != nil {
@@ -30,28 +30,28 @@ func (c *call) sessionID() *string {
 }
 
 func (c *call) findSession(id *string) *receiver {
-	return c.conn.findSession(c.request.node, c.request.property("associated-link-name"), id)
+	return c.conn.findSession(c.request.Node, c.request.Property("associated-link-name"), id)
 }
 
 // heldSession returns the receiver that holds the request's session, or sets the call's error.
 func (c *call) heldSession() *namespace.Receiver {
 	id := c.sessionID()
-	if c.require(id != nil, "session-id", "a string"); c.err != nil {
+	if c.Require(id != nil, "session-id", "a string"); c.Err != nil {
 		return nil
 	}
 	r := c.findSession(id)
 	if r == nil {
-		c.err = fault.SessionLockLost.Errorf("this connection does not hold the lock on session %q; accept the session again", *id)
+		c.Err = fault.SessionLockLost.Errorf("this connection does not hold the lock on session %q; accept the session again", *id)
 		return nil
 	}
-	c.err = r.source.Check()
+	c.Err = r.source.Check()
 	return r.source
 }
 
 func renewSession(_ context.Context, c *call) (codec.Map, error) {
 	session := c.heldSession()
-	if c.err != nil {
-		return nil, c.err
+	if c.Err != nil {
+		return nil, c.Err
 	}
 	lockedUntil, err := session.RenewSession()
 	return single("expiration", lockedUntil), err
@@ -59,8 +59,8 @@ func renewSession(_ context.Context, c *call) (codec.Map, error) {
 
 func getSessionState(ctx context.Context, c *call) (codec.Map, error) {
 	session := c.heldSession()
-	if c.err != nil {
-		return nil, c.err
+	if c.Err != nil {
+		return nil, c.Err
 	}
 	state, err := session.SessionState(ctx)
 	if state == nil {
@@ -70,12 +70,12 @@ func getSessionState(ctx context.Context, c *call) (codec.Map, error) {
 }
 
 func setSessionState(ctx context.Context, c *call) (codec.Map, error) {
-	value := c.items.Get(sessionState)
+	value := c.Items.Get(sessionState)
 	state, isBinary := value.Binary()
-	c.require(isBinary || value.IsNull(), sessionState, "binary or null")
+	c.Require(isBinary || value.IsNull(), sessionState, "binary or null")
 	session := c.heldSession()
-	if c.err != nil {
-		return nil, c.err
+	if c.Err != nil {
+		return nil, c.Err
 	}
 	if len(state) == 0 {
 		state = nil // the Go SDK can only clear the state by sending it empty
@@ -86,9 +86,9 @@ func setSessionState(ctx context.Context, c *call) (codec.Map, error) {
 }
 
 func listSessions(_ context.Context, c *call) (codec.Map, error) {
-	updatedAfter, skip, top := c.time("last-updated-time"), c.count("skip"), c.count("top")
-	if c.err != nil {
-		return nil, c.err
+	updatedAfter, skip, top := c.Time("last-updated-time"), c.Count("skip"), c.Count("top")
+	if c.Err != nil {
+		return nil, c.Err
 	}
 	if updatedAfter.UnixMilli() >= everySession {
 		updatedAfter = time.Time{}

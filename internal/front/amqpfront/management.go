@@ -6,16 +6,13 @@ import (
 	"time"
 
 	"github.com/twinbus/twinbus/internal/amqp/codec"
+	"github.com/twinbus/twinbus/internal/dialect"
 	"github.com/twinbus/twinbus/internal/fault"
 	"github.com/twinbus/twinbus/internal/namespace"
 	"github.com/twinbus/twinbus/internal/stream"
 )
 
-const (
-	// maxManagementRequest has room to schedule the largest message.
-	maxManagementRequest = 101 << 20
-	longestRequest       = time.Minute
-)
+const longestRequest = time.Minute
 
 // noContent is an operation's way to answer 204, which is how SDKs learn that a listing is empty.
 var noContent = codec.Map{}
@@ -26,8 +23,8 @@ type operation func(ctx context.Context, c *call) (codec.Map, error)
 var operations = map[string]operation{
 	"com.microsoft:renew-lock":                 renewLocks,
 	"com.microsoft:peek-message":               peek,
-	"com.microsoft:schedule-message":           schedule,
-	"com.microsoft:cancel-scheduled-message":   cancelScheduled,
+	dialect.OpSchedule:                         schedule,
+	dialect.OpCancel:                           cancelScheduled,
 	"com.microsoft:receive-by-sequence-number": receiveDeferred,
 	"com.microsoft:update-disposition":         updateDisposition,
 	"com.microsoft:batch-delete-messages":      deleteBatch,
@@ -45,55 +42,55 @@ var operations = map[string]operation{
 
 // call is one management request being served.
 type call struct {
-	*arguments
+	*dialect.Arguments
 	conn    *connection
-	request *request
+	request *dialect.Request
 	node    namespace.Node
 }
 
-func (c *connection) manage(r *request) func() response {
-	return func() response {
+func (c *connection) manage(r *dialect.Request) func() dialect.Response {
+	return func() dialect.Response {
 		switch body, err := c.perform(r); {
 		case err != nil:
-			c.doom(r.transaction, err)
-			return c.server.failure(err)
+			c.doom(r.Transaction, err)
+			return c.server.Failure(err)
 		case body != nil && len(body) == 0:
-			return response{status: http.StatusNoContent}
+			return dialect.Response{Status: http.StatusNoContent}
 		default:
-			return response{status: http.StatusOK, body: body}
+			return dialect.Response{Status: http.StatusOK, Body: body}
 		}
 	}
 }
 
-func (c *connection) perform(r *request) (codec.Map, error) {
-	name := r.operation()
+func (c *connection) perform(r *dialect.Request) (codec.Map, error) {
+	name := r.Operation()
 	perform, known := operations[name]
 	if !known {
 		return nil, fault.NotImplemented.Errorf("there is no management operation %q", name)
 	}
 	c.server.metrics.requests.WithLabelValues(name).Inc()
 	if !c.caller.Authenticated() { // before any work is spent on the body
-		return nil, fault.Unauthorized.Errorf("the connection has no valid credential; put a token to %s first", cbsAddress)
+		return nil, fault.Unauthorized.Errorf("the connection has no valid credential; put a token to %s first", dialect.CBS)
 	}
-	body, isMap := r.Value().Map()
-	if !isMap && !r.Value().IsNull() {
-		return nil, fault.BadArgument.Errorf("the body of %s must be a map", name)
+	arguments, err := r.Arguments()
+	if err != nil {
+		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(r.replyTo.link.Context(), r.timeout())
+	ctx, cancel := context.WithTimeout(r.Context(), requestTimeout(r))
 	defer cancel()
-	return perform(ctx, &call{arguments: &arguments{items: body}, conn: c, request: r, node: c.caller.Node(r.node)})
+	return perform(ctx, &call{Arguments: arguments, conn: c, request: r, node: c.caller.Node(r.Node)})
 }
 
 // change makes a change at once, or adds it to the request's transaction. Other
 // operations, receiving and renewing among them, are never part of one.
 func (c *call) change(alone func() error, within func(*transaction) error) error {
-	if c.request.transaction == "" {
+	if c.request.Transaction == "" {
 		return alone()
 	}
-	return c.conn.within(c.request.transaction, within)
+	return c.conn.within(c.request.Transaction, within)
 }
 
-func (r *request) timeout() time.Duration {
+func requestTimeout(r *dialect.Request) time.Duration {
 	value := r.Application.Get("com.microsoft:server-timeout")
 	if value.IsNull() {
 		value = r.Application.Get("server-timeout")

@@ -33,7 +33,7 @@ func (c *connection) attachReceiver(link *amqp.Link, address entity.Address) (er
 	if r.source, err = c.caller.OpenReceiver(address, r.mode); err != nil {
 		return err
 	}
-	if !c.spawn(func() { r.run(link.Peer().Answer()) }) {
+	if !c.Spawn(func() { r.run(link.Peer().Answer()) }) {
 		r.source.Close()
 	}
 	return nil
@@ -52,7 +52,7 @@ func (r *receiver) run(answer amqp.Attach) {
 		err = r.pump()
 	}
 	if err != nil && r.link.Context().Err() == nil {
-		r.link.Detach(r.conn.server.eviction(err))
+		r.link.Detach(r.conn.server.Eviction(err))
 	}
 	if r.link.Context().Err() != nil { // otherwise we are shutting down, and settlements may still come
 		r.close()

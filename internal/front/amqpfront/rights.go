@@ -7,85 +7,58 @@ import (
 
 	"github.com/twinbus/twinbus/internal/amqp"
 	"github.com/twinbus/twinbus/internal/amqp/codec"
+	"github.com/twinbus/twinbus/internal/dialect"
 	"github.com/twinbus/twinbus/internal/entity"
-	"github.com/twinbus/twinbus/internal/fault"
 	"github.com/twinbus/twinbus/internal/sas"
 	"github.com/twinbus/twinbus/internal/stream"
 )
 
-const (
-	cbsAddress      = "$cbs"
-	opPutToken      = "put-token"
-	maxTokenRequest = 64 << 10
-	// lapseGrace is how long a connection outlives its last credential.
-	lapseGrace = 20 * time.Second
-)
-
-func (c *connection) authenticate(credentials amqp.Credentials) error {
-	name, secret, isPlain := credentials.Plain()
-	if !isPlain {
-		return nil
-	}
-	if err := c.caller.AddKey(name, sas.Secret(secret)); err != nil {
-		c.server.metrics.refusals.WithLabelValues(string(fault.Of(err))).Inc()
+func (c *connection) signIn(name string, secret sas.Secret) error {
+	if err := c.caller.AddKey(name, secret); err != nil {
 		return err
 	}
 	c.trust(time.Time{})
 	return nil
 }
 
-// attachCBS allows one link for tokens at a time, as Service Bus does. SDKs take
-// the refusal to mean that they have lost track of a link, and reconnect.
-func (c *connection) attachCBS(link *amqp.Link, address entity.Address) error {
-	if c.cbs != nil && c.cbs.Context().Err() == nil {
-		return fault.NotAllowed.Errorf("the connection has a link to %s already", cbsAddress)
-	}
-	c.cbs = link
-	c.attachRequests(link, address, maxTokenRequest, c.putToken)
-	return nil
-}
-
 // putToken takes effect before the next frame is read, as a client may attach
 // without waiting for the answer.
-func (c *connection) putToken(r *request) func() response {
+func (c *connection) putToken(r *dialect.Request) func() dialect.Response {
 	answer, err := c.addToken(r)
 	if err != nil {
-		answer = c.server.failure(err)
+		answer = c.server.Failure(err)
 	}
-	return func() response { return answer }
+	return func() dialect.Response { return answer }
 }
 
-func (c *connection) addToken(r *request) (response, error) {
-	if r.operation() != opPutToken {
-		return response{}, fault.NotImplemented.Errorf("%s has no operation %q", cbsAddress, r.operation())
+func (c *connection) addToken(r *dialect.Request) (dialect.Response, error) {
+	audience, token, err := r.Token()
+	if err != nil {
+		return dialect.Response{}, err
 	}
-	c.server.metrics.requests.WithLabelValues(opPutToken).Inc()
-	token, isText := r.Value().Text()
-	if !isText {
-		return response{}, fault.BadArgument.Errorf("the body of %s must be the token, as a string", opPutToken)
-	}
-	audience := r.property("name")
+	c.server.metrics.requests.WithLabelValues(dialect.OpPutToken).Inc()
 	add := c.caller.AddToken
 	if parking, _ := r.Application.Get(stream.TokenParking).Bool(); parking {
 		add = c.caller.AddParkingToken
 	}
-	info, err := add(audience, sas.Secret(token))
+	info, err := add(audience, token)
 	if err != nil {
-		return response{}, err
+		return dialect.Response{}, err
 	}
 	c.trust(info.Expires)
-	answer := response{status: http.StatusAccepted}
+	answer := dialect.Response{Status: http.StatusAccepted}
 	if info.Namespace == "" {
 		return answer, nil
 	}
 	// Service Bus reports a missing entity this early. A token that may park names a partner's.
 	if path := entity.ParseAddress(audience).Path; path != "" && len(info.Partners) == 0 {
 		if _, err := c.server.namespace.Operator().Describe(path); err != nil {
-			answer = c.server.failure(err)
+			answer = c.server.Failure(err)
 		}
 	}
-	answer.properties = append(answer.properties,
+	answer.Properties = append(answer.Properties,
 		codec.Pair{Key: stream.TokenNamespace, Value: info.Namespace},
+		codec.Pair{Key: stream.TokenCredentials, Value: info.Credentials.String()},
 		codec.Pair{Key: stream.TokenPartners, Value: strings.Join(info.Partners, ",")},
 		codec.Pair{Key: stream.TokenTransferQueues, Value: int32(info.TransferQueues)})
 	return answer, nil
@@ -93,7 +66,7 @@ func (c *connection) addToken(r *request) (response, error) {
 
 // trust follows each credential that is accepted. A key has no expiry.
 func (c *connection) trust(expires time.Time) {
-	c.wire.Trust()
+	c.Wire.Trust()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.trusted, c.lapsed = true, time.Time{}
@@ -121,8 +94,8 @@ func (c *connection) scheduleReview() {
 		if c.lapsed.IsZero() {
 			c.lapsed = time.Now()
 		}
-		if next = c.lapsed.Add(lapseGrace); !time.Now().Before(next) {
-			c.wire.Close(amqp.Errorf(amqp.ConnectionForced, "the connection's last credential expired or was revoked %v ago", lapseGrace))
+		if next = c.lapsed.Add(dialect.LapseGrace); !time.Now().Before(next) {
+			c.CloseLapsed()
 			return
 		}
 	}
@@ -146,7 +119,7 @@ func (c *connection) enforce(link *amqp.Link, check func() error) {
 		return
 	}
 	if err := check(); err != nil {
-		link.Detach(c.server.eviction(err))
+		link.Detach(c.server.Eviction(err))
 	}
 }
 

@@ -33,7 +33,7 @@ func (r *receiver) attachSession(filter any) error {
 	} else if filter != nil {
 		return fault.BadArgument.Errorf("the session filter must hold a session id as a string, or null for the next available")
 	}
-	r.conn.spawn(func() {
+	r.conn.Spawn(func() {
 		if !r.lockSession(wanted) {
 			return
 		}
@@ -51,12 +51,12 @@ func (r *receiver) attachSession(filter any) error {
 }
 
 func (r *receiver) lockSession(id *string) (locked bool) {
-	ctx, cancel := r.conn.longWait(r.link.Context(), timeoutOf(r.link.Peer().Properties.Get(timeoutProperty), longestSessionWait))
+	ctx, cancel := r.conn.LongWait(r.link.Context(), timeoutOf(r.link.Peer().Properties.Get(timeoutProperty), longestSessionWait))
 	defer cancel()
 	var err error
 	r.source, err = r.conn.caller.AcceptSession(ctx, r.address, id, r.mode)
-	if err != nil && r.link.Context().Err() == nil && r.conn.server.stopping.Err() == nil {
-		r.link.Detach(r.conn.server.refusal(err))
+	if err != nil && r.link.Context().Err() == nil && r.conn.server.Stopping.Err() == nil {
+		r.link.Detach(r.conn.server.Refusal(err))
 	}
 	return err == nil
 }

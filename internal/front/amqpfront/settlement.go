@@ -32,7 +32,7 @@ func (r *receiver) settle(d amqp.Delivery, state amqp.State) {
 		return
 	}
 	server := r.conn.server
-	r.source.Settle(s, func(err error) { server.settle(d, err) })
+	r.source.Settle(s, func(err error) { server.Settle(d, err) })
 }
 
 func rejectionEdits(rejection *amqp.Error) message.Edits {

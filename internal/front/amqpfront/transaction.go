@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/twinbus/twinbus/internal/amqp"
+	"github.com/twinbus/twinbus/internal/dialect"
 	"github.com/twinbus/twinbus/internal/fault"
 	"github.com/twinbus/twinbus/internal/message"
 	"github.com/twinbus/twinbus/internal/namespace"
@@ -51,7 +52,7 @@ func (c *connection) attachCoordinator(link *amqp.Link) {
 func (c *connection) control(link *amqp.Link, d amqp.Delivery, payload []byte) {
 	m, err := message.Parse(payload)
 	if err != nil {
-		c.server.settle(d, err)
+		c.server.Settle(d, err)
 		return
 	}
 	switch request, malformed := amqp.ParseControl(m.Value()); {
@@ -61,7 +62,7 @@ func (c *connection) control(link *amqp.Link, d amqp.Delivery, payload []byte) {
 		c.discharge(d, request)
 	default:
 		if id, err := c.declare(link); err != nil {
-			c.server.settle(d, err)
+			c.server.Settle(d, err)
 		} else {
 			d.Settle(amqp.State{Outcome: amqp.Declared, Transaction: id})
 		}
@@ -70,7 +71,7 @@ func (c *connection) control(link *amqp.Link, d amqp.Delivery, payload []byte) {
 
 func (c *connection) declare(link *amqp.Link) (id string, err error) {
 	if !c.caller.Authenticated() {
-		return "", fault.Unauthorized.Errorf("the connection has no valid credential; put a token to %s first", cbsAddress)
+		return "", fault.Unauthorized.Errorf("the connection has no valid credential; put a token to %s first", dialect.CBS)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -159,7 +160,7 @@ func (r *receiver) settleWithin(d amqp.Delivery, s namespace.Settlement) {
 		return err
 	})
 	if err != nil || !hold {
-		r.conn.server.settle(d, err)
+		r.conn.server.Settle(d, err)
 	}
 }
 
@@ -169,17 +170,17 @@ func (c *connection) discharge(d amqp.Delivery, request amqp.Control) {
 	delete(c.transactions, request.Transaction)
 	c.mu.Unlock()
 	if t == nil {
-		c.server.settle(d, errNoSuchTransaction)
+		c.server.Settle(d, errNoSuchTransaction)
 		return
 	}
 	switch t.timer.Stop(); {
 	case request.Fail:
 		t.rollBack()
-		c.server.settle(d, nil)
+		c.server.Settle(d, nil)
 	case t.timedOut:
-		c.server.settle(d, errTimedOut)
+		c.server.Settle(d, errTimedOut)
 	default:
-		t.Commit(func(err error) { c.server.settle(d, t.conclude(err)) })
+		t.Commit(func(err error) { c.server.Settle(d, t.conclude(err)) })
 	}
 }
 

@@ -1,4 +1,4 @@
-package amqpfront
+package dialect
 
 import (
 	"context"
@@ -21,12 +21,12 @@ func (s *Server) condition(err error) fault.Condition {
 			s.logger.Error("an AMQP request failed", "error", err)
 		}
 	}
-	s.metrics.refusals.WithLabelValues(string(condition)).Inc()
+	s.refusals.WithLabelValues(string(condition)).Inc()
 	return condition
 }
 
-// refusal is the error for a refused link or a rejected delivery.
-func (s *Server) refusal(err error) *amqp.Error {
+// Refusal is the error for a refused link or a rejected delivery.
+func (s *Server) Refusal(err error) *amqp.Error {
 	condition := s.condition(err)
 	if condition == fault.BadArgument {
 		condition = fault.NotAllowed // the Go SDK would reconnect and try the same again
@@ -34,23 +34,23 @@ func (s *Server) refusal(err error) *amqp.Error {
 	return &amqp.Error{Condition: string(condition), Description: err.Error()}
 }
 
-// eviction is the error that ends a link which was working.
-func (s *Server) eviction(err error) *amqp.Error {
-	reason := s.refusal(err)
+// Eviction is the error that ends a link which was working.
+func (s *Server) Eviction(err error) *amqp.Error {
+	reason := s.Refusal(err)
 	if condition := fault.Condition(reason.Condition); condition == fault.Busy || condition == fault.Timeout {
 		reason.Condition = amqp.DetachForced // the Go SDK would retry on the dead link
 	}
 	return reason
 }
 
-// settle gives the namespace's verdict on a send or a settlement.
-func (s *Server) settle(d amqp.Delivery, err error) {
+// Settle gives the verdict on a send or a settlement.
+func (s *Server) Settle(d amqp.Delivery, err error) {
 	switch {
 	case err == nil:
 		d.Settle(amqp.State{Outcome: amqp.Accepted})
 	case d.Settled(): // the only way to tell a sender that expects no answer is to detach it
-		d.Settle(amqp.State{Outcome: amqp.Rejected, Error: s.eviction(err)})
+		d.Settle(amqp.State{Outcome: amqp.Rejected, Error: s.Eviction(err)})
 	default:
-		d.Settle(amqp.State{Outcome: amqp.Rejected, Error: s.refusal(err)})
+		d.Settle(amqp.State{Outcome: amqp.Rejected, Error: s.Refusal(err)})
 	}
 }

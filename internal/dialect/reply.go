@@ -1,4 +1,4 @@
-package amqpfront
+package dialect
 
 import (
 	"cmp"
@@ -13,38 +13,47 @@ import (
 	"github.com/twinbus/twinbus/internal/message"
 )
 
-type response struct {
-	status      int
-	description string
-	properties  codec.Map
-	body        codec.Map
+// Response is the answer to a [Request].
+type Response struct {
+	Status      int
+	Description string
+	Properties  codec.Map
+	Body        codec.Map
+	// Relayed, if set, is another server's answer, and stands in for the rest.
+	Relayed *message.Message
 }
 
-func (s *Server) failure(err error) response {
+// Failure is the answer that refuses a request.
+func (s *Server) Failure(err error) Response {
 	condition := s.condition(err)
-	return response{status: condition.Status(), description: err.Error(), properties: codec.Map{
+	return Response{Status: condition.Status(), Description: err.Error(), Properties: codec.Map{
 		{Key: "errorCondition", Value: codec.Symbol(condition)}, {Key: "error-condition", Value: codec.Symbol(condition)},
 	}}
 }
 
 // encode spells the status both ways, as SDKs differ on which node uses which.
-func (a response) encode(requestID codec.Raw) (head, body []byte) {
+func (a Response) encode(requestID codec.Raw) (head, body []byte) {
+	if a.Relayed != nil {
+		m := a.Relayed.Edited(message.Edits("").SetField(message.CorrelationID, requestID))
+		body, m.Body = m.Body, nil
+		return m.Append(nil), body
+	}
 	var m message.Message
 	for range message.CorrelationID {
 		m.Properties = codec.AppendNull(m.Properties)
 	}
 	m.Properties = codec.AppendRaw(m.Properties, requestID)
-	description := cmp.Or(a.description, http.StatusText(a.status))
+	description := cmp.Or(a.Description, http.StatusText(a.Status))
 	for _, p := range append(codec.Map{
-		{Key: "statusCode", Value: int32(a.status)}, {Key: "statusDescription", Value: description},
-		{Key: "status-code", Value: int32(a.status)}, {Key: "status-description", Value: description},
-	}, a.properties...) {
+		{Key: "statusCode", Value: int32(a.Status)}, {Key: "statusDescription", Value: description},
+		{Key: "status-code", Value: int32(a.Status)}, {Key: "status-description", Value: description},
+	}, a.Properties...) {
 		m.Application = codec.Append(codec.Append(m.Application, p.Key), p.Value)
 	}
-	if a.body == nil {
+	if a.Body == nil {
 		return m.Append(nil), message.ValueBody(nil)
 	}
-	return m.Append(nil), message.ValueBody(a.body)
+	return m.Append(nil), message.ValueBody(a.Body)
 }
 
 // replyLink is a link on which the client receives answers.
@@ -56,7 +65,7 @@ type replyLink struct {
 	sent uint64
 }
 
-func (c *connection) attachReplies(link *amqp.Link, node entity.Address) {
+func (c *Conn) attachReplies(link *amqp.Link, node entity.Address) {
 	r, session := &replyLink{link: link, node: entity.Fold(node.String())}, link.Session()
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -72,7 +81,7 @@ func (c *connection) attachReplies(link *amqp.Link, node entity.Address) {
 	}
 }
 
-func (r *replyLink) send(requestID codec.Raw, answer response) {
+func (r *replyLink) send(requestID codec.Raw, answer Response) {
 	var m amqp.Message
 	m.Head, m.Body = answer.encode(requestID)
 	r.mu.Lock()
@@ -84,7 +93,7 @@ func (r *replyLink) send(requestID codec.Raw, answer response) {
 
 // findReplyLink takes reply-to as a target address or a link name. Failing
 // that, the answer goes to the same node's newest link on the same session.
-func (c *connection) findReplyLink(session *amqp.Session, node entity.Address, replyTo string) *replyLink {
+func (c *Conn) findReplyLink(session *amqp.Session, node entity.Address, replyTo string) *replyLink {
 	named := func(r *replyLink) bool {
 		peer := r.link.Peer()
 		return replyTo != "" && (peer.Name == replyTo || peer.Target != nil && peer.Target.Address == replyTo)
