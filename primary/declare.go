@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/twinbus/twinbus/internal/config"
@@ -30,6 +31,11 @@ func (c *Config) declared() ([]declare.Entity, error) {
 		return nil, err
 	}
 	entities = append(entities, inline...)
+	for _, name := range c.Entities.EnsureQueues {
+		if !slices.ContainsFunc(entities, func(e declare.Entity) bool { return e.Kind == entity.Queue && entity.Fold(e.Path) == entity.Fold(name) }) {
+			entities = append(entities, declare.Entity{Kind: entity.Queue, Path: name, CreateOnly: true})
+		}
+	}
 	return entities, declare.Check(entities)
 }
 

@@ -14,6 +14,9 @@ type Entities struct {
 	File   string  `yaml:"file" config:"path,shorthand"`
 	Queues []Queue `yaml:"queues"`
 	Topics []Topic `yaml:"topics"`
+	// EnsureQueues names queues to create if they are missing. Unlike a
+	// declaration, it never changes one that exists.
+	EnsureQueues []string `yaml:"-"`
 }
 
 // Queue declares a queue. RequiresSession, DetectDuplicates and Partitioned are

@@ -108,6 +108,7 @@ func TestCommands(t *testing.T) {
 	binary := brokertest.Binary(t)
 	for name, scenario := range map[string]func(shell){
 		"a newcomer's first message":     firstMessage,
+		"--queue changes no queue":       queueFlag,
 		"help fits a screen":             help,
 		"lines arrive whole and in turn": manyLines,
 		"json":                           asJSON,
@@ -122,6 +123,16 @@ func TestCommands(t *testing.T) {
 			t.Parallel()
 			scenario(shell{t: t, binary: binary, dir: t.TempDir()})
 		})
+	}
+}
+
+func queueFlag(s shell) {
+	s.must(os.WriteFile(filepath.Join(s.dir, "e.yaml"), []byte("queues: [{name: orders, max-message-kb: 1}]"), 0o600))
+	for _, flags := range []string{"--entities e.yaml --queue orders", "--queue ORDERS --queue new"} {
+		log, stop := s.background("serve --listen 127.0.0.1:0 --ops 127.0.0.1:0 " + flags)
+		s.await(log, "twinbus connection-string")
+		s.with(strings.Repeat("x", 2000)).fails("send orders", "the limit is 1024 bytes")
+		stop()
 	}
 }
 

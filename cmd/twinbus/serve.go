@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"slices"
 	"strings"
 	"syscall"
 
@@ -65,7 +64,7 @@ func serveCommand() *cobra.Command {
 	f.register(cmd)
 	cmd.Flags().StringArrayVar(&f.listen, "listen", nil, "`address` for clients (default "+primary.DefaultListen+")")
 	cmd.Flags().StringVar(&f.ops, "ops", "", "`address` of /health and /metrics (default "+defaultOps+")")
-	cmd.Flags().StringArrayVarP(&f.queues, "queue", "q", nil, "make a queue with this `name`; may be repeated")
+	cmd.Flags().StringArrayVarP(&f.queues, "queue", "q", nil, "make a queue with this `name`, if there is none; may be repeated")
 	cmd.Flags().StringVar(&f.entities, "entities", "", "`file` of entities: YAML, or the emulator's Config.json")
 	cmd.Flags().StringVar(&f.logLevel, "log-level", "info", "`level`: debug, info, warn or error")
 	return cmd
@@ -83,11 +82,7 @@ func (f *serveFlags) brokerConfig(cmd *cobra.Command) (primary.Config, error) {
 		c.Ops = f.ops
 	}
 	c.Entities.File = cmp.Or(f.entities, c.Entities.File)
-	for _, name := range f.queues {
-		if !slices.ContainsFunc(c.Entities.Queues, func(q primary.Queue) bool { return strings.EqualFold(q.Name, name) }) {
-			c.Entities.Queues = append(c.Entities.Queues, primary.Queue{Name: name})
-		}
-	}
+	c.Entities.EnsureQueues = f.queues
 	var level slog.Level
 	if level.UnmarshalText([]byte(f.logLevel)) != nil {
 		return c, fmt.Errorf("--log-level is %q; use debug, info, warn or error", f.logLevel)

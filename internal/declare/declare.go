@@ -42,6 +42,8 @@ type Entity struct {
 	Keys     []sas.Key
 	// Rules, if there are any, replace a subscription's $Default.
 	Rules []Rule
+	// CreateOnly leaves an entity that exists as earlier declarations made it.
+	CreateOnly bool
 }
 
 // Rule is one declared rule.

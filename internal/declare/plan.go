@@ -64,6 +64,9 @@ func plan(admin Admin, e *Entity, before Named) (change, error) {
 	} else if err != nil {
 		return c, e.Blame(err)
 	}
+	if e.CreateOnly {
+		before = Named{}
+	}
 	c.want, c.want.Kind = current.Description, e.Kind
 	c.merge(before)
 	if err := errors.Join(current.CheckUpdate(&c.want), c.want.Check()); err != nil {
