@@ -121,6 +121,8 @@ func parseYAML(text []byte) (*yaml.Node, error) {
 		switch {
 		case errors.Is(err, io.EOF):
 			return root, nil
+		case err != nil && strings.Contains(err.Error(), "unknown anchor"): // the error quotes the value, which may be a secret
+			return nil, errors.New("not valid YAML: a value starts with *, and names no anchor; quote it if it is text")
 		case err != nil:
 			return nil, fmt.Errorf("not valid YAML: %s (indent with plain spaces, and quote a value that holds ${NAME} or a colon)",
 				strings.TrimPrefix(err.Error(), "yaml: "))

@@ -17,11 +17,17 @@ import (
 	"github.com/twinbus/twinbus/internal/entity"
 )
 
+// padded matches a postcode or an account number, which YAML would read as octal.
+var padded = regexp.MustCompile(`^[-+]?0[0-9_]+$`)
+
 func (d *decoder) scalar(n *yaml.Node, into reflect.Value, opts options) error {
 	if n.Kind != yaml.ScalarNode {
 		return errors.New("expected a single value")
 	}
 	if into.Kind() == reflect.Interface && n.ShortTag() != "!!str" {
+		if padded.MatchString(n.Value) {
+			return errors.New("this starts with a zero; quote it if it is text, and otherwise drop the zero")
+		}
 		return n.Decode(into.Addr().Interface())
 	}
 	text := n.Value
