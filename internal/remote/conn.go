@@ -49,6 +49,8 @@ type Config struct {
 	TLS *tls.Config
 	// Dial, if set, opens the byte stream, which is used as it is, without TLS.
 	Dial func(ctx context.Context) (net.Conn, error)
+	// Fallback, if set, lets the connection run over a WebSocket when it must.
+	Fallback *Fallback
 	// Timeout bounds connecting, attaching and putting a token. A broker that
 	// takes longer is abandoned. The default is 10 s.
 	Timeout time.Duration
@@ -77,7 +79,14 @@ func Dial(ctx context.Context, config Config) (*Conn, error) {
 	config.Timeout = cmp.Or(config.Timeout, defaultTimeout)
 	ctx, cancel := context.WithTimeout(ctx, config.Timeout)
 	defer cancel()
-	socket, err := dialSocket(ctx, config)
+	if config.Fallback != nil && config.Dial == nil {
+		return config.Fallback.dial(ctx, config)
+	}
+	return open(ctx, config, config.Socket)
+}
+
+func open(ctx context.Context, config Config, dial func(context.Context) (net.Conn, error)) (*Conn, error) {
+	socket, err := dial(ctx)
 	if err != nil {
 		return nil, lost(fmt.Errorf("connect to %s: %w", config.Connection.Host, err))
 	}
@@ -99,7 +108,8 @@ func Dial(ctx context.Context, config Config) (*Conn, error) {
 	return c, nil
 }
 
-func dialSocket(ctx context.Context, config Config) (net.Conn, error) {
+// Socket opens the byte stream to the broker's AMQP port.
+func (config Config) Socket(ctx context.Context) (net.Conn, error) {
 	switch address := config.Connection.Address(); {
 	case config.Dial != nil:
 		return config.Dial(ctx)
@@ -120,11 +130,7 @@ func (c *Conn) Err() error { return context.Cause(c.life) }
 // cause. It does not block.
 func (c *Conn) Abandon(cause error) {
 	c.finish(cause)
-	socket := c.socket
-	if secure, ok := socket.(*tls.Conn); ok {
-		socket = secure.NetConn() // closing TLS would first write an alert
-	}
-	_ = socket.Close()
+	hangUp(c.socket)
 }
 
 func (c *Conn) finish(cause error) {
