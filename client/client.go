@@ -34,6 +34,7 @@ import (
 // and a process needs only one for a namespace.
 type Client struct {
 	pair      *paired.Pair
+	atlas     *paired.Atlas // nil without routers
 	events    *events
 	metrics   *metrics
 	closeOnce sync.Once
@@ -56,16 +57,68 @@ func New(primary, secondary string, options *Options) (*Client, error) {
 			return nil, fmt.Errorf("%s: %w", failover.Side(side), err)
 		}
 	}
-	c := &Client{events: startEvents(checked), senders: map[*Sender]struct{}{}}
-	config := checked.paired()
+	return start(checked, regions, nil)
+}
+
+// NewRouted makes a client that asks routers, given by their https:// URLs, where
+// the namespace's home is and which region should stand by for it. connection
+// gives the key, which must be the namespace's own; its Endpoint is not used, and
+// may be left out. With [Options.Credential] it may be "".
+//
+// Like [New], it works in the background, so the routers may be down.
+func NewRouted(routers []string, namespace, connection string, options *Options) (*Client, error) {
+	checked, err := options.checked()
+	if err != nil {
+		return nil, err
+	}
+	credential, err := checked.remote(connection + ";Endpoint=sb://unused.invalid")
+	if err != nil {
+		return nil, err
+	}
+	checked.Namespace = namespace
+	return start(checked, [2]remote.Config{credential, credential}, &paired.AtlasConfig{
+		Routers: routers, Namespace: namespace, TLS: checked.TLSConfig, AllowPlain: credential.Connection.Plain,
+		Fallback: checked.fallback(), Every: checked.LookupEvery, Logger: checked.Logger,
+	})
+}
+
+func start(options Options, regions [2]remote.Config, routing *paired.AtlasConfig) (_ *Client, err error) {
+	c := &Client{events: startEvents(options), senders: map[*Sender]struct{}{}}
+	defer func() {
+		if err != nil {
+			_ = c.release(context.Background())
+		}
+	}()
+	if routing != nil {
+		if c.atlas, err = paired.Follow(*routing); err != nil {
+			return nil, err
+		}
+	}
+	fallback := options.fallback()
+	regions[failover.Primary].Fallback, regions[failover.Secondary].Fallback = fallback, fallback
+	config := options.paired()
 	config.Locate = func(_ context.Context, side failover.Side) (remote.Config, error) { return regions[side], nil }
-	config.OnEvent = c.events.publish
+	config.OnEvent, config.Atlas = c.events.publish, c.atlas
 	c.pair = paired.New(config)
-	if c.metrics, err = registerMetrics(c, checked.Registerer); err != nil {
-		c.events.stop()
+	if c.metrics, err = registerMetrics(c, options.Registerer); err != nil {
 		return nil, err
 	}
 	return c, nil
+}
+
+// release stops as much of the client as has been started.
+func (c *Client) release(ctx context.Context) (err error) {
+	if c.pair != nil {
+		c.pair.Close(ctx)
+	}
+	if c.atlas != nil {
+		c.atlas.Close()
+	}
+	c.events.stop()
+	if c.metrics != nil {
+		c.metrics.unregister()
+	}
+	return err
 }
 
 // NewSender makes a sender for a queue or topic. Senders for one entity share
@@ -112,10 +165,6 @@ func (c *Client) Close(ctx context.Context) error {
 	for _, s := range senders {
 		failures = append(failures, s.Close(ctx))
 	}
-	c.closeOnce.Do(func() {
-		c.pair.Close(ctx)
-		c.events.stop()
-		c.metrics.unregister()
-	})
+	c.closeOnce.Do(func() { failures = append(failures, c.release(ctx)) })
 	return errors.Join(failures...)
 }

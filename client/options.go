@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"log/slog"
+	"math"
 	"strings"
 	"time"
 
@@ -28,6 +29,12 @@ type Options struct {
 	Credential azcore.TokenCredential
 	// TLSConfig is for both regions. The default trusts the system's roots.
 	TLSConfig *tls.Config
+
+	// WebSocketPort is where to seek AMQP over WebSocket when a region's AMQP port
+	// is blocked. The default is that same port, and 443 too if that is 5671.
+	WebSocketPort int
+	// WebSocketOnly never tries plain AMQP, as where all must go through a proxy.
+	WebSocketOnly bool
 
 	// Namespace is the primary's name, under which the secondary keeps its
 	// transfer queues. It is needed only if neither broker can tell it.
@@ -65,6 +72,9 @@ type Options struct {
 	// fails after a third of it. Negative turns the canary off.
 	CanaryEvery time.Duration
 
+	// LookupEvery is the time between questions to the routers; 10 s.
+	LookupEvery time.Duration
+
 	linger time.Duration // tests shorten it
 }
 
@@ -73,11 +83,14 @@ func (o *Options) checked() (Options, error) {
 	for name, value := range map[string]int64{
 		"TransferQueues": int64(options.TransferQueues), "Window": int64(options.Window),
 		"SendTimeout": int64(options.SendTimeout), "LateAfter": int64(options.LateAfter), "Patience": int64(options.Patience),
-		"HoldDown": int64(options.HoldDown), "BypassAfter": int64(options.BypassAfter),
+		"HoldDown": int64(options.HoldDown), "BypassAfter": int64(options.BypassAfter), "LookupEvery": int64(options.LookupEvery),
 	} {
 		if value < 0 {
 			return Options{}, fmt.Errorf("the option %s is negative; leave it zero for the default", name)
 		}
+	}
+	if options.WebSocketPort < 0 || options.WebSocketPort > math.MaxUint16 {
+		return Options{}, fmt.Errorf("the option WebSocketPort is %d, which is no port", options.WebSocketPort)
 	}
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	return options, nil
@@ -91,6 +104,10 @@ func (o *Options) paired() paired.Config {
 			HoldDown: o.HoldDown, BypassAfter: o.BypassAfter, CanaryEvery: o.CanaryEvery,
 		},
 	}
+}
+
+func (o *Options) fallback() *remote.Fallback {
+	return remote.NewFallback(o.WebSocketPort, o.WebSocketOnly)
 }
 
 func (o *Options) remote(text string) (config remote.Config, err error) {

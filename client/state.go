@@ -57,6 +57,8 @@ type Event struct {
 type State struct {
 	// Forced is set between ForceFailover and ReleaseFailover.
 	Forced bool
+	// LookupErr is set while no router answers, and the client goes by the last that did.
+	LookupErr error
 	// Destinations are the entities in use, by path.
 	Destinations []DestinationState
 }
@@ -68,7 +70,9 @@ type DestinationState struct {
 	// Pending counts the sends that have no answer yet.
 	Pending            int
 	Primary, Secondary LinkState
-	Standby            Standby
+	// StandbyRegion names the secondary, if routers chose it.
+	StandbyRegion string
+	Standby       Standby
 	// StandbyErr says why Standby is Failing.
 	StandbyErr error
 	// StandbyProved is when the canary last succeeded, or zero.
@@ -91,10 +95,13 @@ func linkState(s failover.LinkStatus) LinkState { return LinkState{s.Up, s.Stamp
 func (c *Client) State() State {
 	destinations, forced := c.pair.Snapshot()
 	state := State{Forced: forced}
+	if c.atlas != nil {
+		state.LookupErr = c.atlas.View().Problem
+	}
 	for _, d := range destinations {
 		status := d.Status()
 		state.Destinations = append(state.Destinations, DestinationState{
-			Path: d.Path(), Route: status.Route, Pending: status.Pending,
+			Path: d.Path(), Route: status.Route, Pending: status.Pending, StandbyRegion: d.Standby(),
 			Primary: linkState(status.Links[failover.Primary]), Secondary: linkState(status.Links[failover.Secondary]),
 			Standby: status.Standby, StandbyErr: named(status.StandbyErr), StandbyProved: status.StandbyAt,
 		})

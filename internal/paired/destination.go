@@ -33,6 +33,7 @@ type Destination struct {
 	mu      sync.Mutex
 	machine *failover.Machine
 	sides   [2]side // by failover.Side
+	standby string  // the region of the secondary's link, and of the backlog
 	closed  bool
 	// finishing are the last step's sends, whose callers not have been told yet.
 	finishing []*failover.Send
@@ -90,7 +91,7 @@ func (d *Destination) run() {
 	var effects failover.Effects
 	var alarm time.Time
 	for {
-		stopped := d.life.Err() != nil
+		stopped, news := d.life.Err() != nil, d.pair.viewChanged()
 		if effects = d.step(effects, stopped); effects.Closed || stopped {
 			return
 		}
@@ -102,6 +103,7 @@ func (d *Destination) run() {
 		}
 		select {
 		case <-d.wake:
+		case <-news:
 		case <-timer.C:
 			alarm = time.Time{}
 		case <-d.life.Done():
@@ -116,6 +118,7 @@ func (d *Destination) step(spent failover.Effects, last bool) failover.Effects {
 			d.machine.Cancel(s, ErrClosed)
 		}
 	}
+	d.checkRegions()
 	effects := d.machine.Step(time.Now(), spent)
 	d.finishing = effects.Finished
 	for _, drop := range effects.Drop {

@@ -28,6 +28,7 @@ type side struct {
 type link struct {
 	*remote.Link
 	conn    *remote.Conn
+	region  regionKey
 	partner string // the namespace that a link to the secondary parks for
 	dropped chan struct{}
 }
@@ -80,18 +81,22 @@ func (d *Destination) checkPartner() {
 func (d *Destination) dropLink(drop failover.Drop) {
 	s := &d.sides[drop.Side]
 	if drop.Hung != nil {
-		d.pair.regions[drop.Side].abandon(s.link.conn, drop.Hung)
+		d.pair.region(s.link.region).abandon(s.link.conn, drop.Hung)
 	}
 	close(s.link.dropped)
 	s.link = nil
 }
 
 func (d *Destination) openLink(which failover.Side) (*link, error) {
-	conn, err := d.pair.regions[which].connection(d.life)
+	key, err := d.choose(d.life, which)
 	if err != nil {
 		return nil, err
 	}
-	l := &link{conn: conn, dropped: make(chan struct{})}
+	conn, err := d.pair.region(key).connection(d.life)
+	if err != nil {
+		return nil, err
+	}
+	l := &link{conn: conn, region: key, dropped: make(chan struct{})}
 	facts, err := conn.Authorize(d.life, d.path)
 	if which == failover.Secondary {
 		return l, d.attachTransferQueue(l, facts, err)

@@ -29,6 +29,8 @@ var ErrClosed = errors.New("the sender is closed")
 type Config struct {
 	// Locate says how to reach one side's broker. It is asked before each dial.
 	Locate func(context.Context, failover.Side) (remote.Config, error)
+	// Atlas, if set, chooses the regions, and overrides the address that Locate gives.
+	Atlas *Atlas
 	// OnEvent hears of each change in a destination's state, and must not block.
 	OnEvent  func(path string, event failover.Event)
 	Failover failover.Config
@@ -46,9 +48,13 @@ type Config struct {
 // Pair holds one connection to each region. It is safe for concurrent use.
 type Pair struct {
 	config      Config
-	regions     [2]*region // by failover.Side
 	primaryName atomic.Pointer[string]
-	running     sync.WaitGroup // the destinations
+	running     sync.WaitGroup  // the destinations
+	life        context.Context // of the connections
+	end         context.CancelFunc
+
+	regionsMu sync.Mutex // taken last
+	regions   map[regionKey]*region
 
 	mu           sync.Mutex // taken before a destination's
 	destinations map[string]*Destination
@@ -60,10 +66,8 @@ type Pair struct {
 // background, so either region may be down.
 func New(config Config) *Pair {
 	config.Window, config.Linger = cmp.Or(config.Window, 16<<20), cmp.Or(config.Linger, time.Minute)
-	p := &Pair{config: config, destinations: map[string]*Destination{}}
-	for side := range p.regions {
-		p.regions[side] = newRegion(func(ctx context.Context) (remote.Config, error) { return config.Locate(ctx, failover.Side(side)) })
-	}
+	p := &Pair{config: config, regions: map[regionKey]*region{}, destinations: map[string]*Destination{}}
+	p.life, p.end = context.WithCancel(context.Background())
 	return p
 }
 
@@ -155,7 +159,10 @@ func (p *Pair) Close(ctx context.Context) {
 	})
 	defer hurry()
 	p.running.Wait()
+	p.end()
+	p.regionsMu.Lock()
+	defer p.regionsMu.Unlock()
 	for _, r := range p.regions {
-		r.close()
+		r.wait()
 	}
 }

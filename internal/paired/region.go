@@ -1,7 +1,6 @@
 package paired
 
 import (
-	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -22,10 +21,9 @@ const (
 // region shares one connection to a broker among the destinations, and dials it
 // again when one of them asks.
 type region struct {
-	locate func(context.Context) (remote.Config, error)
-	life   context.Context
-	end    context.CancelFunc
-	tasks  sync.WaitGroup
+	connect func(context.Context) (*remote.Conn, error)
+	life    context.Context
+	tasks   sync.WaitGroup
 
 	mu       sync.Mutex
 	conn     *remote.Conn
@@ -36,14 +34,12 @@ type region struct {
 	pauses   backoff.BackOff
 }
 
-func newRegion(locate func(context.Context) (remote.Config, error)) *region {
-	r := &region{locate: locate, pauses: backoff.NewExponentialBackOff(
+func newRegion(life context.Context, connect func(context.Context) (*remote.Conn, error)) *region {
+	return &region{life: life, connect: connect, pauses: backoff.NewExponentialBackOff(
 		backoff.WithInitialInterval(50*time.Millisecond),
 		backoff.WithMaxInterval(time.Second),
 		backoff.WithMaxElapsedTime(0),
 	)}
-	r.life, r.end = context.WithCancel(context.Background())
-	return r
 }
 
 // connection returns the open connection, dialling if need be. While the region
@@ -83,12 +79,7 @@ func (r *region) poll() (conn *remote.Conn, dialing <-chan struct{}, err error) 
 
 // dial makes a connection, and stays to close it.
 func (r *region) dial() {
-	var conn *remote.Conn
-	config, err := r.locate(r.life)
-	if err == nil {
-		config.Timeout = cmp.Or(config.Timeout, SetupTimeout)
-		conn, err = remote.Dial(r.life, config)
-	}
+	conn, err := r.connect(r.life)
 	r.mu.Lock()
 	close(r.dialing)
 	r.conn, r.dialing, r.failure, r.failedAt = conn, nil, err, time.Now()
@@ -116,9 +107,10 @@ func (r *region) abandon(conn *remote.Conn, cause error) {
 	}
 }
 
-func (r *region) close() {
+// wait returns once a region whose life has ended has closed its connection.
+func (r *region) wait() {
 	r.mu.Lock()
-	r.end()
+	r.conn = nil // no dial begins after this
 	r.mu.Unlock()
 	r.tasks.Wait()
 }

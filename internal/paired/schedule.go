@@ -150,7 +150,11 @@ func (s *Sender) scheduleByRequest(ctx context.Context, messages [][]byte) ([]in
 func (s *Sender) request(ctx context.Context, timeout time.Duration, operation string, body map[string]any) ([]int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	conn, err := s.pair.regions[failover.Primary].connection(ctx)
+	home, err := s.choose(ctx, failover.Primary)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := s.pair.region(home).connection(ctx)
 	if err == nil && !s.Status().Links[failover.Primary].Up {
 		_, err = conn.Authorize(ctx, s.path) // opening the link has not done it
 	}
