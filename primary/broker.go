@@ -31,6 +31,7 @@ import (
 	"github.com/twinbus/twinbus/internal/front/restfront"
 	"github.com/twinbus/twinbus/internal/listener"
 	"github.com/twinbus/twinbus/internal/namespace"
+	"github.com/twinbus/twinbus/internal/ops"
 	"github.com/twinbus/twinbus/internal/rest"
 	"github.com/twinbus/twinbus/internal/sas"
 )
@@ -55,6 +56,9 @@ type Broker struct {
 	reloading  sync.Mutex
 	clientTLS  *tls.Config // nil with a configured certificate, which may change
 
+	gossipAddr string
+	drain      drainSwitch
+
 	ready     atomic.Bool
 	stops     []func() error // in the order of starting
 	closeOnce sync.Once
@@ -67,7 +71,7 @@ func Start(c Config) (*Broker, error) {
 	if c.Logger == nil {
 		c.Logger = slog.New(slog.DiscardHandler)
 	}
-	b := &Broker{config: c, dir: datadir.Dir(c.Data), metrics: newRegistry(), routes: map[string]http.Handler{}}
+	b := &Broker{config: c, dir: datadir.Dir(c.Data), metrics: ops.NewRegistry(), routes: map[string]http.Handler{}}
 	if err := b.start(); err != nil {
 		_ = b.Close() // the reason that it could not start says more
 		return nil, c.file.Locate(err)
@@ -90,7 +94,9 @@ func (b *Broker) start() error {
 		func() error { return b.openNamespace(entities) },
 		b.startFrontEnds,
 		b.standBy,
+		b.offerDrain,
 		b.listen,
+		b.joinPool,
 	} {
 		if err := step(); err != nil {
 			return err
@@ -203,7 +209,7 @@ func (b *Broker) listen() (err error) {
 }
 
 // openPort returns the address to dial.
-func (b *Broker) openPort(at address, amqp func(net.Conn), web http.Handler) (string, error) {
+func (b *Broker) openPort(at listener.Address, amqp func(net.Conn), web http.Handler) (string, error) {
 	port, err := listener.Listen(listener.Config{
 		Address: at.String(), TLS: b.serverTLS, AllowPlain: b.config.allowsPlain(at),
 		AMQP: amqp, HTTP: web, Logger: b.config.Logger,
@@ -212,8 +218,7 @@ func (b *Broker) openPort(at address, amqp func(net.Conn), web http.Handler) (st
 		return "", err
 	}
 	b.onClose(port.Close)
-	_, at.port, err = net.SplitHostPort(port.Addr().String())
-	return at.dialable().String(), err
+	return port.Dialable(), nil
 }
 
 // ConnectionString is for any Service Bus SDK on this machine, and holds the

@@ -5,15 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
-	"net/netip"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/twinbus/twinbus/internal/config"
 	"github.com/twinbus/twinbus/internal/entity"
+	"github.com/twinbus/twinbus/internal/listener"
 	"github.com/twinbus/twinbus/internal/rest"
 	"github.com/twinbus/twinbus/internal/sas"
 )
@@ -57,6 +55,10 @@ type Config struct {
 	// SecondaryFor lists the namespaces that this broker stands by for.
 	SecondaryFor   []Partner      `yaml:"secondary-for"`
 	TransferQueues TransferQueues `yaml:"transfer-queues"`
+
+	// Region and Gossip, which go together, make the broker known to routers.
+	Region *Region `yaml:"region"`
+	Gossip *Gossip `yaml:"gossip"`
 
 	// Drills lets a holder of a Manage key switch faults on in this broker.
 	Drills bool `yaml:"drills"`
@@ -131,11 +133,11 @@ func (c *Config) check() error {
 		return config.At("data", errors.New("a broker needs a folder for its messages"))
 	}
 	for i, address := range c.Listen {
-		if _, err := parseAddress(address); err != nil {
+		if _, err := listener.ParseAddress(address); err != nil {
 			return config.At(config.Item("listen", i), err)
 		}
 	}
-	if _, err := parseAddress(c.Ops); c.Ops != "" && err != nil {
+	if _, err := listener.ParseAddress(c.Ops); c.Ops != "" && err != nil {
 		return config.At("ops", err)
 	}
 	for i, origin := range c.CORSOrigins {
@@ -151,6 +153,7 @@ func (c *Config) check() error {
 	_, err := convertKeys(c.Keys)
 	return cmp.Or(err,
 		config.At("namespace", entity.CheckName(c.name())),
+		c.checkGossip(),
 		config.At("transfer-queues.count", upTo(int64(c.TransferQueues.Count), maxTransferQueues)),
 		config.At("transfer-queues.max-size-mb", upTo(c.TransferQueues.MaxSizeMB, entity.MaxSizeMB)))
 }
@@ -174,7 +177,7 @@ func (c *Config) checkPartner(i int) error {
 	}
 	connection, err := sas.ParseConnection(p.Connection)
 	if err == nil && connection.Plain && !c.AllowPlaintext {
-		if to, _ := parseAddress(connection.Address()); !to.loopback() {
+		if to, _ := listener.ParseAddress(connection.Address()); !to.Loopback() {
 			err = errors.New("UseDevelopmentEmulator turns TLS off; remove it, or set allow-plaintext: true")
 		}
 	}
@@ -204,33 +207,4 @@ func convertKeys(keys []Key) ([]sas.Key, error) {
 		}
 	}
 	return converted, nil
-}
-
-// address is a place to listen.
-type address struct{ host, port string }
-
-func parseAddress(text string) (address, error) {
-	if !strings.Contains(text, ":") {
-		text = ":" + text
-	}
-	host, port, err := net.SplitHostPort(text)
-	if _, badPort := strconv.ParseUint(port, 10, 16); err != nil || badPort != nil {
-		return address{}, fmt.Errorf("%q is not a host and port such as %s", strings.TrimPrefix(text, ":"), DefaultListen)
-	}
-	return address{cmp.Or(host, "127.0.0.1"), port}, nil
-}
-
-func (a address) String() string { return net.JoinHostPort(a.host, a.port) }
-
-func (a address) loopback() bool {
-	ip, err := netip.ParseAddr(a.host)
-	return err == nil && ip.IsLoopback() || strings.EqualFold(a.host, "localhost")
-}
-
-// dialable names loopback in place of "every interface".
-func (a address) dialable() address {
-	if ip, err := netip.ParseAddr(a.host); err == nil && ip.IsUnspecified() {
-		a.host = "localhost"
-	}
-	return a
 }
