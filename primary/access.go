@@ -16,6 +16,7 @@ import (
 	"github.com/twinbus/twinbus/internal/config"
 	"github.com/twinbus/twinbus/internal/datadir"
 	"github.com/twinbus/twinbus/internal/entity"
+	"github.com/twinbus/twinbus/internal/listener"
 	"github.com/twinbus/twinbus/internal/localcert"
 	"github.com/twinbus/twinbus/internal/sas"
 	"github.com/twinbus/twinbus/internal/trust"
@@ -49,10 +50,10 @@ func (c *Config) endpoint() (datadir.Addresses, error) {
 		return at, err
 	}
 	first := c.listenAddresses()[0]
-	if first.port == "0" {
+	if first.Port == "0" {
 		return at, fmt.Errorf("no broker has started in %s: %w", c.Data, fs.ErrNotExist)
 	}
-	return datadir.Addresses{Listen: first.dialable().String(), Plain: c.allowsPlain(first)}, nil
+	return datadir.Addresses{Listen: first.Dialable().String(), Plain: c.allowsPlain(first)}, nil
 }
 
 // TLSConfig trusts the broker that was last started from c, and nothing else.
@@ -92,18 +93,18 @@ func (c *Config) keys(root func(datadir.Dir) (sas.Key, error)) ([]sas.Key, error
 	return []sas.Key{key}, err
 }
 
-func (c *Config) listenAddresses() []address {
+func (c *Config) listenAddresses() []listener.Address {
 	if len(c.Listen) == 0 {
-		return []address{{"127.0.0.1", "0"}}
+		return []listener.Address{{Host: "127.0.0.1", Port: "0"}}
 	}
-	addresses := make([]address, len(c.Listen))
+	addresses := make([]listener.Address, len(c.Listen))
 	for i, text := range c.Listen {
-		addresses[i], _ = parseAddress(text) // check reports a bad one
+		addresses[i], _ = listener.ParseAddress(text) // check reports a bad one
 	}
 	return addresses
 }
 
-func (c *Config) allowsPlain(a address) bool { return c.AllowPlaintext || a.loopback() }
+func (c *Config) allowsPlain(a listener.Address) bool { return c.AllowPlaintext || a.Loopback() }
 
 // serverTLS needs the data folder's lock, unless a certificate is configured.
 func (c *Config) serverTLS() (*tls.Config, error) {
@@ -115,9 +116,9 @@ func (c *Config) serverTLS() (*tls.Config, error) {
 	if name, err := os.Hostname(); err == nil && entity.CheckPath(name) == nil { // a certificate holds only ASCII
 		hosts = append(hosts, name)
 	}
-	ops, _ := parseAddress(c.Ops)
+	ops, _ := listener.ParseAddress(c.Ops)
 	for _, a := range append(c.listenAddresses(), ops) {
-		if host := a.dialable().host; host != "" && !slices.Contains(hosts, host) && (net.ParseIP(host) != nil || entity.CheckPath(host) == nil) {
+		if host := a.Dialable().Host; host != "" && !slices.Contains(hosts, host) && (net.ParseIP(host) != nil || entity.CheckPath(host) == nil) {
 			hosts = append(hosts, host)
 		}
 	}
