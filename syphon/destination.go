@@ -125,6 +125,13 @@ func (d *destination) refused(cause error) (news bool) {
 	return news
 }
 
+// stopWaiting lets every session try again, as one that had waited got through.
+func (d *destination) stopWaiting() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.problem = nil
+}
+
 func (d *destination) delivered(messages int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -58,8 +58,9 @@ type haul struct {
 	answers  chan answer
 	delayed  *stream.Flight[origin] // by the rate limit, until release
 	release  <-chan time.Time
-	closes   bool // the stream's last parcel has come
-	doubtful bool // some send may have been attempted twice
+	rerated  <-chan struct{} // the limit that delayed it has been replaced
+	closes   bool            // the stream's last parcel has come
+	doubtful bool            // some send may have been attempted twice
 
 	answered []*parcel // and waiting to be settled
 	settling []*parcel // by a helper, which reports to settled
@@ -105,8 +106,9 @@ func (h *haul) run(ctx context.Context) *rest {
 		case err := <-h.settled:
 			h.onSettled(err)
 		case <-h.release:
-			h.transmit(h.delayed)
-			h.delayed, h.release = nil, nil
+			h.transmit(h.undelay())
+		case <-h.rerated:
+			h.dispatch(h.undelay())
 		case <-ticker.C:
 			h.review(ctx)
 		}
@@ -134,18 +136,14 @@ func (h *haul) receive(ctx context.Context, arrivals chan<- []*amqp.Message) {
 // advance does whatever can be done without waiting.
 func (h *haul) advance() {
 	if h.phase == leaving {
-		h.delayed, h.release = nil, nil
+		h.undelay()
 	}
 	for h.phase < yielding && h.delayed == nil && h.window.Len() > 0 {
 		flight := h.window.Next(h.limits())
 		if flight == nil {
 			break
 		}
-		if wait := h.reserve(len(flight.Messages)); wait > 0 {
-			h.delayed, h.release = flight, time.After(wait)
-		} else {
-			h.transmit(flight)
-		}
+		h.dispatch(flight)
 	}
 	h.startSettling()
 	if h.phase == working {
@@ -164,10 +162,25 @@ func (h *haul) limits() stream.Limits {
 	if limits.Sends > 1 {
 		limits.Eager = eagerFlights
 	}
-	if h.rateLimit() > 0 {
-		limits.Sends = min(limits.Sends, h.limiter.Burst())
+	if l := h.limit.Load(); l.perSecond > 0 {
+		limits.Sends = min(limits.Sends, l.limiter.Burst())
 	}
 	return limits
+}
+
+// dispatch transmits a flight as soon as the rate limit allows.
+func (h *haul) dispatch(flight *stream.Flight[origin]) {
+	l := h.limit.Load()
+	if wait := l.reserve(len(flight.Messages)); wait > 0 {
+		h.delayed, h.release, h.rerated = flight, time.After(wait), l.replaced
+	} else {
+		h.transmit(flight)
+	}
+}
+
+func (h *haul) undelay() (flight *stream.Flight[origin]) {
+	flight, h.delayed, h.release, h.rerated = h.delayed, nil, nil, nil
+	return flight
 }
 
 func (h *haul) transmit(flight *stream.Flight[origin]) {

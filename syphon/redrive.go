@@ -47,6 +47,7 @@ type redrive struct {
 	home, away *connection
 	routes     map[string]*route
 	closed     map[string]error // why a route could not be opened
+	unpaid     int              // messages sent, and not yet taken from the rate limit
 	result     Redriven
 }
 
@@ -96,8 +97,18 @@ func (r *redrive) queue(ctx context.Context, address string) error {
 	// What stays behind is kept locked until the end, or it would be offered again at once.
 	passed := map[int64]amqp.UUID{}
 	defer func() { _ = source.GiveBack(ctx, slices.Collect(maps.Values(passed))) }()
-	source.Grant(max(min(redriveParcels, redriveBytes/max(largest, 1)), 1))
+	fullest, credit, repeats := slices.Max(slices.Collect(maps.Values(wanted))), 0, 0
 	for lastNews := time.Now(); len(wanted) > 0; {
+		// The rate limit is paid while nothing is locked but a second's worth, or
+		// the locks would run out before what was delivered could be removed.
+		if r.unpaid > 0 {
+			r.payFor(ctx, r.unpaid)
+			r.unpaid, lastNews = 0, time.Now()
+		}
+		if more := r.room(largest, fullest) - credit; more > 0 {
+			source.Grant(more)
+			credit += more
+		}
 		waiting, cancel := context.WithDeadline(ctx, lastNews.Add(r.away.peer.currentPatience()+crossingTime(largest)))
 		batch, err := source.Take(waiting)
 		cancel()
@@ -117,7 +128,11 @@ func (r *redrive) queue(ctx context.Context, address string) error {
 				chosen = append(chosen, m)
 			}
 		}
-		news := len(passed) > before
+		// Those whose locks have run out come first, and may all do so once before the next new one.
+		if repeats += len(batch); len(passed) > before {
+			repeats = 0
+		}
+		news := repeats <= len(passed)
 		var delivered []amqp.UUID
 		for _, p := range r.send(ctx, chosen) {
 			delivered = append(delivered, p.token)
@@ -127,11 +142,20 @@ func (r *redrive) queue(ctx context.Context, address string) error {
 		if err := source.Complete(ctx, delivered); err != nil {
 			return err
 		}
-		if source.Grant(len(batch)); news {
+		if credit -= len(batch); news {
 			lastNews = time.Now()
 		}
 	}
 	return nil
+}
+
+// room is how many parcels to hold at once, given the most bytes and messages in one.
+func (r *redrive) room(bytes, messages int) int {
+	parcels := min(redriveParcels, redriveBytes/max(bytes, 1))
+	if perSecond := r.limit.Load().perSecond; perSecond > 0 {
+		parcels = min(parcels, perSecond/messages)
+	}
+	return max(parcels, 1)
 }
 
 // list counts the messages to redrive in each dead letter, by its sequence number, and
@@ -211,9 +235,7 @@ func (r *redrive) start(ctx context.Context, route *route, id stream.ID, s *send
 	answer := make(chan error, 1)
 	wanted, err := route.adapt(ctx, s)
 	if wanted {
-		if delay := r.reserve(len(s.Messages)); delay > 0 {
-			sleep(ctx, delay)
-		}
+		r.unpaid += len(s.Messages)
 		route.link.Send(alone(id, s), provenance(s), func(err error) { answer <- err })
 	} else {
 		answer <- err

@@ -1,9 +1,12 @@
 package syphon_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -78,6 +81,50 @@ func TestADeletedDestination(t *testing.T) {
 	r.redrive(syphon.RedriveOptions{Destination: "orders"}, 0, 0)
 	r.redrive(syphon.RedriveOptions{Destination: "Invoices"}, 602, 0)
 	r.expect("invoices", bodies...)
+}
+
+// Sessions take turns to try a waiting destination, some seconds apart. That
+// must stop when the cause has gone, even if no message is ever delivered.
+func TestAWaitingDestinationThatIsDeletedReleasesEverySession(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, options{})
+	const sessions = 100 // whose turns would outlast the rig
+	p := r.parker("invoices")
+	for range sessions {
+		p.id, p.last = stream.NewID(), 0
+		p.post(p.envelope(text("invoice")))
+	}
+	p.parked.Wait()
+	r.setStatus("invoices", admin.EntityStatusSendDisabled)
+	s := r.start()
+	r.until("it waits", func() bool { d := destination(s, "invoices"); return d.Problem != "" && d.Depth == sessions })
+	r.parker("orders").oneByOne("behind them all")
+	r.awaitOrders(1)
+	must(r.admin.DeleteQueue(r.ctx, "invoices", nil))
+	r.until("all are dead letters", func() bool { return destination(s, "invoices").DeadLetters == sessions })
+}
+
+// A dead letter's lock lasts 30 s, so one that waited for the limit could never be removed.
+func TestARedriveUnderARateLimitRemovesWhatItDelivers(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, options{})
+	p := r.parker("orders")
+	for range 3 {
+		p.together(slices.Repeat([]*amqp.Message{text("order")}, 200)...)
+	}
+	must(r.admin.DeleteQueue(r.ctx, "orders", nil))
+	s := r.drain()
+	must(r.admin.CreateQueue(r.ctx, "orders", nil))
+	s.SetRate(1)
+	ctx, interrupt := context.WithCancel(r.ctx)
+	var redriving sync.WaitGroup
+	redriving.Go(func() { _, _ = s.Redrive(ctx, syphon.RedriveOptions{}) })
+	defer redriving.Wait()
+	defer interrupt()
+	r.until("a dead letter is gone", func() bool { return len(r.peek(r.away, firstQueue+"/$DeadLetterQueue")) < 3 })
+	if got := len(r.bodies("orders")); got != 200 {
+		t.Errorf("%d messages were sent, want the 200 of one envelope", got)
+	}
 }
 
 func TestWhatARevokedKeyParked(t *testing.T) {

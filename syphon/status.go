@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"golang.org/x/time/rate"
 )
 
 // Status is a syphon's state, and the backlog as it last measured it.
@@ -48,18 +47,11 @@ type Destination struct {
 // Status returns at once. A running syphon measures the backlog every second.
 func (s *Syphon) Status() Status {
 	s.mu.Lock()
-	status := Status{Namespace: s.config.Namespace, Paused: s.paused, Rate: s.rateLimit()}
+	status := Status{Namespace: s.config.Namespace, Paused: s.paused, Rate: s.limit.Load().perSecond}
 	s.mu.Unlock()
 	status.PrimaryProblem, status.SecondaryProblem = text(*s.primary.trouble.Load()), text(*s.secondary.trouble.Load())
 	s.destinations.describe(&status)
 	return status
-}
-
-func (s *Syphon) rateLimit() int {
-	if limit := s.limiter.Limit(); limit != rate.Inf {
-		return int(limit)
-	}
-	return 0
 }
 
 func text(err error) string {

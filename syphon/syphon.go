@@ -19,9 +19,8 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/twinbus/twinbus/internal/entity"
 	"github.com/twinbus/twinbus/internal/remote"
@@ -39,7 +38,7 @@ type Syphon struct {
 	config             Config
 	logger             *slog.Logger
 	primary, secondary *peer
-	limiter            *rate.Limiter
+	limit              atomic.Pointer[limit]
 	destinations       destinations
 
 	mu       sync.Mutex
@@ -56,7 +55,7 @@ func New(c Config) (*Syphon, error) {
 	}
 	c.Patience = cmp.Or(c.Patience, defaultPatience)
 	s := &Syphon{
-		config: c, logger: cmp.Or(c.Logger, slog.Default()).With("syphon", c.Namespace), limiter: rate.NewLimiter(rate.Inf, 1),
+		config: c, logger: cmp.Or(c.Logger, slog.Default()).With("syphon", c.Namespace),
 		paused: true, resumed: make(chan struct{}), resting: make(chan struct{}), endShift: func() {},
 	}
 	close(s.resting)
@@ -185,28 +184,6 @@ func (s *Syphon) Resume() {
 		s.paused = false
 		close(s.resumed)
 	}
-}
-
-// SetRate changes [Config.Rate].
-func (s *Syphon) SetRate(messagesPerSecond int) {
-	const burstsPerSecond = 20
-	if messagesPerSecond <= 0 {
-		s.limiter.SetLimit(rate.Inf)
-		return
-	}
-	s.limiter.SetBurst(messagesPerSecond/burstsPerSecond + 1)
-	s.limiter.SetLimit(rate.Limit(messagesPerSecond))
-}
-
-// reserve takes n messages from the rate limit, and returns how long they must wait.
-func (s *Syphon) reserve(n int) (wait time.Duration) {
-	for n > 0 && s.limiter.Limit() != rate.Inf {
-		piece := min(n, s.limiter.Burst())
-		if r := s.limiter.ReserveN(time.Now(), piece); r.OK() {
-			wait, n = r.Delay(), n-piece
-		}
-	}
-	return wait
 }
 
 // sleep reports whether ctx is still alive after d.

@@ -272,6 +272,20 @@ func TestRateLimit(t *testing.T) {
 	r.awaitOrders(2000)
 }
 
+func TestRaisingTheRateLimitEndsALongWait(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, options{})
+	p := r.parker("orders")
+	e := p.envelope(slices.Repeat([]*amqp.Message{text("order")}, 1001)...)
+	e.Stamps.Sends = []stream.Send{{Number: 1, Messages: 1}, {Number: 2, Messages: 1000}} // the batch waits for 1,000 s
+	p.post(e)
+	r.config.Rate = 1
+	s := r.start()
+	r.awaitOrders(1)
+	s.SetRate(10_000)
+	r.awaitOrders(1001)
+}
+
 func TestEstimatesTheTimeToDrain(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, options{})

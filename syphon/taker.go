@@ -157,7 +157,13 @@ func (t *taker) take(ctx context.Context, id *string) error {
 	t.tasks.Go(func() {
 		defer func() { <-t.slots }()
 		defer source.Close()
-		t.signOff(session, newHaul(t.shift, source, last.scannedTo).run(ctx))
+		h := newHaul(t.shift, source, last.scannedTo)
+		next := h.run(ctx)
+		// It may have had only markers, or dead letters, and so delivered nothing.
+		if last.waitsFor != nil && next == nil && h.finished > 0 {
+			last.waitsFor.stopWaiting()
+		}
+		t.signOff(session, next)
 	})
 	return nil
 }
