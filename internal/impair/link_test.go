@@ -126,3 +126,12 @@ func TestProxyResetsRealSockets(t *testing.T) {
 		t.Errorf("read: %v, want a reset", err)
 	}
 }
+
+func TestADelayHoldsNothingOnceItHasEnded(t *testing.T) {
+	onLink(t, func(t *testing.T, l *Link, client, server net.Conn) {
+		time.AfterFunc(time.Second, l.Apply(Effect{Delay: 5 * time.Minute}))
+		if took := transit(t, client, server, 100_000); took != time.Second {
+			t.Errorf("took %v, want the second that the delay lasted", took)
+		}
+	})
+}

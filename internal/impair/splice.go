@@ -30,8 +30,9 @@ type splice struct {
 }
 
 type chunk struct {
-	data []byte
-	due  time.Time
+	data   []byte
+	readAt time.Time
+	delay  time.Duration // that was in force then
 }
 
 // splice relays between client and server until either closes, then closes
@@ -89,7 +90,7 @@ func (s *splice) pump(ctx context.Context, pumps *sync.WaitGroup, d direction, f
 	})
 	pumps.Go(func() {
 		for c := range wire {
-			pause(ctx, time.Until(c.due), nil)
+			s.link.awaitDelay(ctx, c)
 			s.link.awaitPassage(ctx, d)
 			// If this end has gone, the other pump will find that out, once it
 			// has delivered what that end wrote first.
@@ -113,12 +114,24 @@ func (s *splice) read(ctx context.Context, d direction, from net.Conn, wire chan
 				size = min(size, int(state.Bandwidth/piecesPerSecond)+1)
 				pause(ctx, s.link.reserve(d, size, state.Bandwidth), changed)
 			}
-			wire <- chunk{bytes.Clone(data[:size]), time.Now().Add(state.Delay / 2)}
+			wire <- chunk{bytes.Clone(data[:size]), time.Now(), state.Delay}
 			data = data[size:]
 		}
 		if err != nil {
 			return
 		}
+	}
+}
+
+// awaitDelay holds a chunk back for its half of the delay, but not past the delay's end.
+func (l *Link) awaitDelay(ctx context.Context, c chunk) {
+	for c.delay > 0 && ctx.Err() == nil {
+		state, changed := l.state()
+		wait := time.Until(c.readAt.Add(min(c.delay, state.Delay) / 2))
+		if wait <= 0 {
+			return
+		}
+		pause(ctx, wait, changed)
 	}
 }
 
