@@ -3,7 +3,7 @@
 GO ?= go
 export CGO_ENABLED = 0
 
-.PHONY: build demo drills test race lint bench conformance clean
+.PHONY: build demo drills test race lint bench conformance interop clean
 
 build:
 	$(GO) build -trimpath -o bin/twinbus ./cmd/twinbus
@@ -21,12 +21,14 @@ test:
 race:
 	CGO_ENABLED=1 $(GO) test -race -timeout 20m ./...
 
-# Needs golangci-lint and shellcheck; .ci/run installs both.
+# Needs golangci-lint and shellcheck, which .ci/run installs. It fetches the other linters itself.
 lint:
 	$(GO) vet ./...
 	golangci-lint run ./...
 	cd conformance && $(GO) vet ./... && golangci-lint run ./...
-	shellcheck .ci/run conformance/run conformance/sandbox
+	shellcheck .ci/run conformance/run conformance/sandbox interop/install
+	interop/install lint
+	cd interop && npm run --silent lint && flake8 *.py && mypy *.py
 
 # Times Twinbus beside RabbitMQ. For the flags: make bench ARGS=-help
 bench: build
@@ -37,5 +39,11 @@ bench: build
 conformance: build
 	conformance/run bin/twinbus "$$PATTERN"
 
+# Runs the JavaScript SDK, Qpid Proton, curl and Chromium against the binary.
+# It installs those that are missing, with npm and (as root) apt-get.
+interop: build
+	interop/install
+	cd interop && node --test --test-reporter=spec *.test.js
+
 clean:
-	rm -rf bin .tools
+	rm -rf bin .tools interop/node_modules
