@@ -115,6 +115,7 @@ func TestCommands(t *testing.T) {
 		"sessions and topics":            sessionsAndTopics,
 		"dead letters":                   deadLetters,
 		"unwritten messages stay":        unwritten,
+		"tokens, and keys that reload":   tokensAndReload,
 		"a broker elsewhere":             elsewhere,
 		"damage stops the broker":        damage,
 		"a storage fault stops it too":   storageFault,

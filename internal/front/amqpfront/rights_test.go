@@ -112,6 +112,19 @@ func TestLinksEndWithTheirGround(t *testing.T) {
 		b.refused(r.ended(), fault.Disabled)
 		b.refused(s.send(0, encode("a")), fault.Disabled)
 	})
+	scenario(t, "a connection is closed once its PLAIN key has been revoked for a while", func(b *broker) {
+		b.ok(b.operator.PutKey(b.ctx, key("temp", sas.AllRights)))
+		revoked, other := b.raw(amqp.Plain("temp", "temp"+secretSuffix)), b.root()
+		b.ok(b.operator.DeleteKey(b.ctx, "temp"))
+		start := time.Now()
+		select {
+		case <-revoked.conn.Done():
+		case <-time.After(time.Minute):
+		}
+		b.refused(revoked.conn.Err(), amqp.ConnectionForced)
+		b.equal("grace", time.Since(start).Round(time.Second), 20*time.Second)
+		b.ok(other.conn.Err())
+	})
 	scenario(t, "a token expires, unless it is renewed", func(b *broker) {
 		b.queue()
 		c, start := b.anonymous("ANONYMOUS"), time.Now()

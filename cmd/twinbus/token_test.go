@@ -1,0 +1,45 @@
+package main_test
+
+import (
+	"bufio"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+func tokensAndReload(s shell) {
+	write := func(name, text string) { s.must(os.WriteFile(filepath.Join(s.dir, name), []byte(text), 0o600)) }
+	const config = "listen: 0\nentities: {queues: [a, b]}\nkeys:\n- {name: root, key: first, rights: [manage]}\n- {name: device, key: %s, rights: [%s]}"
+	write("bus.yaml", fmt.Sprintf(config, "old", "send"))
+	serve := s.command("serve -c bus.yaml")
+	pipe, err := serve.StderrPipe()
+	s.must(err)
+	s.must(serve.Start())
+	s.t.Cleanup(func() { _ = serve.Wait() }) // the test's end has killed it
+	log := bufio.NewScanner(pipe)
+	s.await(log, "msg=ready")
+
+	s.fails("token -c bus.yaml", "name the entity")
+	s.fails("token -c bus.yaml /", "not a valid name")
+	s.fails("token -c bus.yaml a --expires 0s", "at least 1s")
+	s.fails("token -c bus.yaml a --key nobody", `no key called "nobody"`)
+	const sign = "token -c bus.yaml a --key device --connection-string"
+	write("device", s.run(sign))
+	s.run("send --connection-file device a hello")
+	s.fails("send --connection-file device b hello", "does not cover")
+	s.fails("receive --connection-file device a", "'Listen'")
+	s.fails("token --connection-file device a", "only a key can sign")
+
+	write("bus.yaml", fmt.Sprintf(config, "new", "write"))
+	s.must(serve.Process.Signal(syscall.SIGHUP))
+	s.await(log, "bus.yaml:5: keys[1].rights")
+	s.run("send --connection-file device a hello")
+
+	write("bus.yaml", fmt.Sprintf(config, "new", "send"))
+	s.must(serve.Process.Signal(syscall.SIGHUP))
+	s.await(log, "reloaded")
+	s.fails("send --connection-file device a hello", "invalid signature")
+	write("device", s.run(sign))
+	s.run("send --connection-file device a hello")
+}
