@@ -2,23 +2,19 @@
 package bind
 
 import (
-	"cmp"
-	"fmt"
 	"net"
 	"net/netip"
-	"strings"
+
+	"github.com/twinbus/twinbus/internal/listener"
 )
 
 // Resolve reads "host:port", ":port" or "port". A missing host is loopback, never every interface.
 func Resolve(text string) (netip.AddrPort, error) {
-	if !strings.Contains(text, ":") {
-		text = ":" + text
+	at, err := listener.ParseAddress(text)
+	if err != nil {
+		return netip.AddrPort{}, err
 	}
-	host, port, err := net.SplitHostPort(text)
-	if err != nil || port == "" || strings.Trim(port, "0123456789") != "" {
-		return netip.AddrPort{}, fmt.Errorf("%q is not a host and port such as 127.0.0.1:7946", strings.TrimPrefix(text, ":"))
-	}
-	resolved, err := net.ResolveTCPAddr("tcp", net.JoinHostPort(cmp.Or(host, "127.0.0.1"), port))
+	resolved, err := net.ResolveTCPAddr("tcp", at.String())
 	if err != nil {
 		return netip.AddrPort{}, err
 	}
