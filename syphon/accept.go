@@ -24,7 +24,7 @@ func (h *haul) accept(ctx context.Context, batch []*amqp.Message) {
 		}
 		h.received++
 		h.taken.Add(1)
-		h.largest = max(h.largest, p.size)
+		h.largest, h.held = max(h.largest, p.size), h.held+p.size
 		h.doubtful = h.doubtful || m.Header != nil && m.Header.DeliveryCount > 0
 		if p.unanswered = len(p.sends); p.unanswered == 0 {
 			h.answered = append(h.answered, p)
@@ -36,7 +36,9 @@ func (h *haul) accept(ctx context.Context, batch []*amqp.Message) {
 			h.closes, h.phase = true, finishing
 		}
 	}
-	if len(sends) > 0 || h.closes {
+	if h.held > max(mostHeld, 2*h.largest) && h.phase != leaving {
+		h.phase, h.rest = leaving, &rest{}
+	} else if len(sends) > 0 || h.closes {
 		h.enqueue(ctx, sends)
 	}
 }

@@ -15,7 +15,9 @@ import (
 const (
 	// A haul asks for no more parcels than these, going by the largest it has seen.
 	haulBytes, haulParcels = 4 << 20, 8192
-	maxFlights             = 32
+	// Credit cannot be taken back, so a haul ends if larger parcels bring it past this.
+	mostHeld   = 4 * haulBytes
+	maxFlights = 32
 	// eagerFlights may be out before the next envelope waits to be filled.
 	eagerFlights = 4
 
@@ -67,7 +69,7 @@ type haul struct {
 	settled  chan error
 
 	granted, received, finished int // parcels
-	largest                     int // bytes in a parcel
+	largest, held               int // bytes in a parcel, and in all that are unsettled
 	scannedTo                   int64
 	scanning                    bool
 	began, lastNews             time.Time
@@ -78,9 +80,9 @@ type answer struct {
 	err    error
 }
 
-func newHaul(sh *shift, source *intake.Receiver, scannedTo int64) *haul {
+func newHaul(sh *shift, source *intake.Receiver, last rest) *haul {
 	return &haul{
-		shift: sh, source: source, scannedTo: scannedTo, began: time.Now(), lastNews: time.Now(),
+		shift: sh, source: source, scannedTo: last.scannedTo, largest: last.largest, began: time.Now(), lastNews: time.Now(),
 		answers: make(chan answer, maxFlights), settled: make(chan error, 1),
 	}
 }
@@ -251,6 +253,9 @@ func (h *haul) isOver() bool {
 
 func (h *haul) finish() {
 	h.taken.Add(-int64(h.received))
+	if h.rest != nil {
+		h.rest.largest = h.largest
+	}
 	if h.route == nil || h.route.link == nil {
 		return
 	}

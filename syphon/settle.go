@@ -75,6 +75,7 @@ func (h *haul) onSettled(err error) {
 	h.away.heard.Store(true)
 	h.finished += len(lot)
 	for _, p := range lot {
+		h.held -= p.size
 		h.doubtful = h.doubtful || p.refusal != nil
 	}
 }

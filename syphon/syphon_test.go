@@ -5,8 +5,10 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -235,6 +237,41 @@ func TestALargeMessageOverASlowLink(t *testing.T) {
 	r.toHome.Apply(impair.Effect{Bandwidth: 500_000})
 	r.drain()
 	r.expect("orders", large)
+}
+
+type meteredConn struct {
+	net.Conn
+	read *atomic.Int64
+}
+
+func (c meteredConn) Read(b []byte) (int, error) {
+	n, err := c.Conn.Read(b)
+	c.read.Add(int64(n))
+	return n, err
+}
+
+// Credit is in parcels, so what small ones earn could let gigabytes of large ones into memory.
+func TestSmallParcelsDoNotLetInAllTheLargeOnes(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, options{})
+	const small, large, size = 600, 400, 250_000
+	p := r.parker("orders")
+	p.oneByOne(numbered("", small)...)
+	p.oneByOne(slices.Repeat([]string{strings.Repeat("x", size)}, large)...)
+	var read atomic.Int64
+	r.toAway.Apply(impair.Effect{Bandwidth: 40e6})
+	r.config.Rate = 150
+	r.config.DialSecondary = func(ctx context.Context) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", r.toAway.Addr())
+		return meteredConn{conn, &read}, err
+	}
+	s := r.start()
+	r.until("the small ones are nearly home", func() bool { return destination(s, "orders").Delivered >= small-50 })
+	if got := read.Load(); got > large*size*2/3 {
+		t.Errorf("it fetched %d bytes before it could send any of them", got)
+	}
+	s.SetRate(0)
+	r.until("all are home", func() bool { return destination(s, "orders").Delivered >= small+large })
 }
 
 func TestMoreSessionsThanSlotsTakeTurns(t *testing.T) {

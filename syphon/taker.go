@@ -38,6 +38,8 @@ type rest struct {
 	waitsFor *destination
 	// scannedTo spares the next haul a second search for cancellations.
 	scannedTo int64
+	// largest keeps it from asking for more parcels than it can hold.
+	largest int
 }
 
 // taker locks the sessions of one transfer queue, and starts a haul for each.
@@ -157,7 +159,7 @@ func (t *taker) take(ctx context.Context, id *string) error {
 	t.tasks.Go(func() {
 		defer func() { <-t.slots }()
 		defer source.Close()
-		h := newHaul(t.shift, source, last.scannedTo)
+		h := newHaul(t.shift, source, last)
 		next := h.run(ctx)
 		// It may have had only markers, or dead letters, and so delivered nothing.
 		if last.waitsFor != nil && next == nil && h.finished > 0 {
