@@ -205,6 +205,18 @@ func TestBypass(t *testing.T) {
 		}
 		s.mustKeepPromises(t)
 	})
+	t.Run("takes no send that overtook as proof that the backlog is home", func(t *testing.T) {
+		s := warm(near)
+		strand(s, 2*time.Minute)
+		s.submit(&record{session: true})
+		s.run(31 * time.Second)
+		s.roads[failover.Primary].mute(time.Second)
+		s.submit(&record{}) // the primary takes it unheard, so it is parked as well
+		s.run(20 * time.Second)
+		s.submit(&record{session: true})
+		s.mustHaveEvents(t, failover.FailedOver, 2)
+		s.mustKeepPromises(t)
+	})
 	t.Run("refuses session sends with the secondary down", func(t *testing.T) {
 		s := warm(near)
 		strand(s, time.Minute)

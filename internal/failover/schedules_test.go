@@ -37,11 +37,15 @@ func play(seed uint64, prepare func(*sim), disturb func(*sim)) *sim {
 			s.after(burst+s.upTo(40*time.Millisecond), func() { disturb(s) })
 			s.after(s.upTo(turmoil), func() { disturb(s) })
 		}
+		// Some streams close with sends on the wire, or parked, and faults to come.
+		if s.chance(0.01) {
+			s.after(burst+s.upTo(100*time.Millisecond), s.close)
+		}
 	}
 	s.run(turmoil + 100*time.Millisecond)
 	s.machine.Force(false)
 	if s.chance(0.3) {
-		s.machine.Close()
+		s.close()
 	}
 	s.nudge()
 	s.run(5 * time.Second)

@@ -38,6 +38,7 @@ type sim struct {
 	effects  failover.Effects
 	alarm    time.Time
 	stepping bool
+	closing  bool
 	closed   bool
 
 	records []*record
@@ -100,7 +101,16 @@ var sessionHead = func() []byte {
 	return m.Append(nil)
 }()
 
+func (s *sim) close() {
+	s.closing = true
+	s.machine.Close()
+	s.nudge()
+}
+
 func (s *sim) submit(r *record) *record {
+	if s.closing {
+		return r
+	}
 	var encoded []byte
 	if r.session {
 		encoded = slices.Clone(sessionHead)
