@@ -48,8 +48,8 @@ type Config struct {
 	// OnAttach is called when the peer asks for a link. It, or any goroutine
 	// later, must call [Link.Accept] or [Link.Detach].
 	OnAttach func(*Link)
-	// OnRefused, if set, hears of each message of a transaction that the engine
-	// itself rejects, since the transaction must not commit without it.
+	// OnRefused, if set, hears of each message or outcome of a transaction that the
+	// engine itself rejects or drops, since the transaction must not commit without it.
 	OnRefused func(transaction string, reason *Error)
 
 	// IdleTimeout closes a connection on which nothing arrives. The peer is

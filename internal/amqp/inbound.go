@@ -40,13 +40,24 @@ func (s *Session) onTransfer(f *fields, payload []byte) *Error {
 	if s.nextIn++; s.nextIn-s.advertisedAt >= s.conn.config.SessionWindow/2 {
 		s.writeFlow()
 	}
-	if l := s.link(t.handle); l != nil && l.err == nil {
+	l := s.link(t.handle)
+	if l == nil {
+		return nil
+	}
+	if l.err == nil {
 		if violation := l.follow(&t); violation != nil {
 			l.detach(violation)
-		} else {
-			l.receive(&t, payload)
 		}
 	}
+	if l.err == nil {
+		l.receive(&t, payload)
+		return nil
+	}
+	if l.arriving { // only a message's first frame need name its transaction
+		l.arriving = false
+		s.conn.refuseWithin(l.current.transaction, errCrossed)
+	}
+	s.conn.refuseWithin(t.transaction, errCrossed)
 	return nil
 }
 
@@ -102,9 +113,7 @@ func (l *Link) receive(t *transfer, payload []byte) {
 }
 
 func (d Delivery) refuse(reason *Error) {
-	if c := d.link.conn; d.transaction != "" && c.config.OnRefused != nil {
-		c.unlocked(func() { c.config.OnRefused(d.transaction, reason) })
-	}
+	d.link.conn.refuseWithin(d.transaction, reason)
 	d.answer(State{Outcome: Rejected, Error: reason})
 	d.link.topUp()
 }

@@ -28,6 +28,9 @@ type Session struct {
 	// awaited holds the deliveries whose settlement is the peer's to give, by our role.
 	awaited [2]map[uint32]awaited
 	run     run
+	// What ended links left unsettled was sent before forgotBefore, if hasForgotten.
+	forgotBefore uint32
+	hasForgotten bool
 }
 
 func (c *Conn) newSession() (*Session, *Error) {

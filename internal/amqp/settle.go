@@ -164,8 +164,21 @@ func (l *Link) countAwaited(change int) {
 func (l *Link) forgetAwaited() {
 	if l.awaiting > 0 {
 		maps.DeleteFunc(l.session.awaited[l.role], func(_ uint32, a awaited) bool { return a.link == l })
+		if l.role == Sender {
+			l.session.forgotBefore, l.session.hasForgotten = l.session.nextDelivery, true
+		}
 		l.countAwaited(-l.awaiting)
 	}
+}
+
+// mayHaveForgotten reports whether a range of our deliveries could hold one whose link has ended.
+func (s *Session) mayHaveForgotten(first, span uint32) bool {
+	for id := first; s.hasForgotten && id-first <= span && int32(id-s.forgotBefore) < 0; id++ {
+		if _, ok := s.awaited[Sender][id]; !ok {
+			return true
+		}
+	}
+	return false
 }
 
 func (s *Session) onDisposition(f *fields) *Error {
@@ -173,6 +186,9 @@ func (s *Session) onDisposition(f *fields) *Error {
 	span, settled, state := f.uintOr(first)-first, f.flag(), f.state()
 	if err := f.check(); err != nil || !settled && state.Outcome == NoOutcome {
 		return err
+	}
+	if state.Transaction != "" && ours == Sender && s.mayHaveForgotten(first, span) {
+		s.conn.refuseWithin(state.Transaction, errCrossed)
 	}
 	if int(span) < max(len(s.awaited[ours]), 1) {
 		for i := range span + 1 {

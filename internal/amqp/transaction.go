@@ -13,6 +13,30 @@ var coordinatorCapabilities = codec.Array{
 	codec.Symbol("amqp:local-transactions"), codec.Symbol("amqp:multi-txns-per-ssn"), codec.Symbol("amqp:multi-ssns-per-txn"),
 }
 
+var errCrossed = Errorf(DetachForced, "a message or an outcome of the transaction came for a link that had ended")
+
+// refuseWithin reports something that a transaction, if one is named, has lost.
+func (c *Conn) refuseWithin(transaction string, reason *Error) {
+	if transaction != "" && c.config.OnRefused != nil {
+		c.unlocked(func() { c.config.OnRefused(transaction, reason) })
+	}
+}
+
+// Arriving reports whether a message of the transaction has begun to arrive and
+// not finished, in which case the standard forbids a commit.
+func (c *Conn) Arriving(transaction string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, s := range c.sessions {
+		for _, l := range s.links {
+			if l.arriving && l.current.transaction == transaction {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // Control is a request to a coordinator: with no Transaction a declare, and
 // otherwise a discharge.
 type Control struct {

@@ -40,6 +40,11 @@ var operations = map[string]operation{
 	stream.OpSyncCatalog:                       syncCatalog,
 }
 
+// transactional holds the operations that use [call.change]. Within a transaction they never wait.
+var transactional = map[string]bool{
+	dialect.OpSchedule: true, dialect.OpCancel: true, "com.microsoft:update-disposition": true, "com.microsoft:set-session-state": true,
+}
+
 // call is one management request being served.
 type call struct {
 	*dialect.Arguments
@@ -49,7 +54,7 @@ type call struct {
 }
 
 func (c *connection) manage(r *dialect.Request) func() dialect.Response {
-	return func() dialect.Response {
+	work := func() dialect.Response {
 		switch body, err := c.perform(r); {
 		case err != nil:
 			c.doom(r.Transaction, err)
@@ -60,6 +65,11 @@ func (c *connection) manage(r *dialect.Request) func() dialect.Response {
 			return dialect.Response{Status: http.StatusOK, Body: body}
 		}
 	}
+	if r.Transaction == "" || !transactional[r.Operation()] {
+		return work
+	}
+	answer := work() // before the next frame is read, as that may be the commit
+	return func() dialect.Response { return answer }
 }
 
 func (c *connection) perform(r *dialect.Request) (codec.Map, error) {

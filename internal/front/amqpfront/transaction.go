@@ -122,6 +122,7 @@ func (c *connection) removeTransactionsOf(coordinator *amqp.Link) (removed []*tr
 
 var (
 	errNoSuchTransaction = fault.NoSuchTransaction.Errorf("this connection has no such transaction; it may have ended, or its coordinator's link closed")
+	errUnfinished        = fault.NotAllowed.Errorf("the commit came while one of its messages was still arriving")
 	errTimedOut          = fault.TransactionTimeout.Errorf("the transaction was rolled back, as it was open for more than %v", transactionLife)
 )
 
@@ -165,6 +166,9 @@ func (r *receiver) settleWithin(d amqp.Delivery, s namespace.Settlement) {
 }
 
 func (c *connection) discharge(d amqp.Delivery, request amqp.Control) {
+	if c.Wire.Arriving(request.Transaction) {
+		c.doom(request.Transaction, errUnfinished)
+	}
 	c.mu.Lock()
 	t := c.transactions[request.Transaction]
 	delete(c.transactions, request.Transaction)

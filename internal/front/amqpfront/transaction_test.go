@@ -222,6 +222,26 @@ func TestManagementWithinATransaction(t *testing.T) {
 	}
 }
 
+func TestACommitThatDoesNotWait(t *testing.T) {
+	scenario(t, "it includes the requests before it", func(b *broker) {
+		b.queue()
+		c := b.root()
+		q := c.node("q/$management")
+		m := message.Message{Annotations: items(codec.Symbol(message.AnnotationScheduledAt), time.Now().Add(time.Hour)), Body: encode("s")}
+		request := message.Message{
+			Application: items("operation", "com.microsoft:schedule-message"),
+			Body:        message.ValueBody(pairs("messages", []any{pairs("message", m.Append(nil))})),
+		}
+		t := c.begin()
+		q.replies.Grant(50, false)
+		for range 50 {
+			b.ok(q.requests.Send(&amqp.Message{Transaction: t.id, Body: request.Append(nil)}))
+		}
+		b.ok(t.commit())
+		b.holds("q", 50)
+	})
+}
+
 func TestSendVia(t *testing.T) {
 	scenario(t, "the message never shows on the way", func(b *broker) {
 		c, t := relay(b)
