@@ -93,7 +93,11 @@ func Run(ctx context.Context, s Scenario, options Options) (report *Report, err 
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, st.close()) }()
-	return newDrill(&s, st, options.Watch).run(ctx)
+	d := newDrill(&s, st, options.Watch)
+	if routers, watching := st.(routed); watching {
+		return routers.run(ctx, d)
+	}
+	return d.run(ctx)
 }
 
 // KeeperCommand is the subcommand under which [Options.Executable] must call

@@ -67,6 +67,9 @@ func enterDeployment(ctx context.Context, s *Scenario, d *Deployment) (stage, er
 
 // suitsDeployment refuses what could not be done as written, rather than do something else.
 func (s *Scenario) suitsDeployment() error {
+	if s.Routing != nil {
+		return errors.New("routing needs regions and routers that are built for the drill")
+	}
 	for i, f := range s.Faults {
 		switch {
 		case f.target() != targetPrimary && f.target() != targetSecondary:

@@ -32,6 +32,7 @@ type regions struct {
 	processes map[string]*process.Process
 	brokers   map[string]sas.Connection // direct, past the proxies
 	proxies   map[hop]*impair.Proxy
+	pool      pool // empty unless the scenario has routing
 }
 
 type hop struct{ from, to string }
@@ -52,13 +53,17 @@ func buildRegions(ctx context.Context, s *Scenario, executable, logs string) (st
 		scenario: s, logs: logs, group: group,
 		processes: map[string]*process.Process{}, brokers: map[string]sas.Connection{}, proxies: map[hop]*impair.Proxy{},
 	}
+	st, start := stage(r), r.start
+	if s.Routing != nil {
+		st, start = routed{r}, routed{r}.start
+	}
 	if err = r.lay(ctx); err == nil {
-		err = r.start(ctx)
+		err = start(ctx)
 	}
 	if err != nil {
 		return nil, errors.Join(err, r.close())
 	}
-	return r, nil
+	return st, nil
 }
 
 // lay picks the brokers' addresses and keys, and opens the paths to them.
@@ -135,6 +140,7 @@ func (r *regions) launch(ctx context.Context, name, command string, config setti
 		return err
 	}
 	config["ops"] = ops
+	r.pool.enrol(name, config)
 	text, err := yaml.Marshal(config)
 	if err == nil {
 		err = os.WriteFile(filepath.Join(r.group.Dir, name+".yaml"), text, 0o600)
@@ -206,6 +212,7 @@ func (r *regions) caveats() []string {
 }
 
 func (r *regions) close() (err error) {
+	defer r.pool.close()
 	for _, proxy := range r.proxies {
 		defer proxy.Close()
 	}

@@ -29,6 +29,8 @@ type Scenario struct {
 	Load    Load    `yaml:"load"`
 	Faults  []Fault `yaml:"faults"`
 	Expect  Expect  `yaml:"expect"`
+	// Routing is nil in a drill without routers.
+	Routing *Routing `yaml:"routing"`
 }
 
 // Regions describe what a drill builds. A drill on a running deployment builds nothing.
