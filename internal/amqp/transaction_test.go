@@ -5,7 +5,7 @@ import (
 	"testing/synctest"
 )
 
-func within(id string, outcome any) any { return described(transactionalCode, []byte(id), outcome) }
+func within(outcome any) any { return described(transactionalCode, []byte("t"), outcome) }
 
 func (b *bench) post(id any, state any, more bool) {
 	b.t.Helper()
@@ -16,7 +16,7 @@ func (b *bench) post(id any, state any, more bool) {
 // report whatever it drops.
 func TestNothingOfATransactionIsDroppedUnseen(t *testing.T) {
 	complete := func(b *bench, first, last int, settled bool) {
-		b.say(dispositionCode, true, first, last, settled, within("t", described(uint64(Accepted))))
+		b.say(dispositionCode, true, first, last, settled, within(described(uint64(Accepted))))
 	}
 	sendThree := func(b *bench) *Link {
 		l := b.receiver()
@@ -31,19 +31,19 @@ func TestNothingOfATransactionIsDroppedUnseen(t *testing.T) {
 	}{
 		{"a message that crosses a detach", true, func(b *bench) {
 			b.sender(10, 0).Detach(Errorf(Unauthorized, "expired"))
-			b.post(0, within("t", nil), false)
+			b.post(0, within(nil), false)
 		}},
 		{"a message cut short by a detach", true, func(b *bench) {
 			l := b.sender(10, 0)
-			b.post(0, within("t", nil), true)
+			b.post(0, within(nil), true)
 			synctest.Wait()
 			l.Detach(Errorf(Unauthorized, "expired"))
 			b.post(nil, nil, false)
 		}},
 		{"a message with no credit", true, func(b *bench) {
 			b.sender(1, 0)
-			b.post(0, within("t", nil), false)
-			b.post(1, within("t", nil), false)
+			b.post(0, within(nil), false)
+			b.post(1, within(nil), false)
 		}},
 		{"an outcome that crosses a detach", true, func(b *bench) {
 			sendThree(b).Detach(Errorf(DetachForced, "the session's lock is lost"))
@@ -83,7 +83,7 @@ func TestArriving(t *testing.T) {
 	scenario(t, "only between a message's first frame and its last", Config{}, func(b *bench) {
 		b.sender(10, 0)
 		for _, more := range []bool{true, false} {
-			b.post(0, within("t", nil), more)
+			b.post(0, within(nil), more)
 			if synctest.Wait(); b.server.Arriving("t") != more || b.server.Arriving("other") {
 				b.t.Errorf("wrong after a frame with more=%v", more)
 			}
