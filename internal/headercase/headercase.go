@@ -19,8 +19,9 @@ import (
 const (
 	// maxLine is as much of a line as matters: a name, a length or a chunk's size.
 	maxLine = 1 << 10
-	// maxWaiting is more requests than fit in what net/http reads ahead.
-	maxWaiting = 1 << 10
+	// maxUnclaimed is more bytes of headers than net/http reads before it calls
+	// a handler. Past it the two have parted ways, and the watcher stops.
+	maxUnclaimed = 256 << 10
 )
 
 // The kinds of line in an HTTP/1 stream.
@@ -45,6 +46,8 @@ type Watcher struct {
 	length  uint64
 	chunked bool
 	waiting [][]string // of each request that has not reached its handler
+
+	unclaimed int
 }
 
 // See takes the next bytes that were read from the connection.
@@ -64,7 +67,12 @@ func (w *Watcher) See(b []byte) {
 }
 
 func (w *Watcher) endLine(line []byte) {
+	if w.state == headerLine {
+		w.unclaimed += len(line) + 1
+	}
 	switch blank := len(line) == 0; {
+	case w.unclaimed > maxUnclaimed:
+		w.state, w.names, w.waiting = stopped, nil, nil
 	case w.state == requestLine && !blank:
 		w.state, w.names, w.length, w.chunked = headerLine, nil, 0, false
 	case w.state == headerLine && !blank:
@@ -96,12 +104,9 @@ func (w *Watcher) header(line string) {
 }
 
 func (w *Watcher) endHead() {
-	switch w.waiting = append(w.waiting, w.names); {
-	case len(w.waiting) > maxWaiting:
-		w.state, w.waiting = stopped, nil
-	case w.chunked:
+	if w.waiting = append(w.waiting, w.names); w.chunked {
 		w.state = chunkSize
-	default:
+	} else {
 		w.state, w.skip = requestLine, w.length
 	}
 }
@@ -123,7 +128,9 @@ func (w *Watcher) Next(ctx context.Context) context.Context {
 		return ctx
 	}
 	names := w.waiting[0]
-	w.waiting = w.waiting[1:]
+	if w.waiting = w.waiting[1:]; len(w.waiting) == 0 {
+		w.unclaimed = 0
+	}
 	return context.WithValue(ctx, namesKey{}, names)
 }
 

@@ -75,7 +75,7 @@ func (o origin) fetch(ctx context.Context) ([]jose.JSONWebKey, error) {
 		err = provider.Claims(&discovered)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("read its discovery document: %.500v", err)
+		return nil, fmt.Errorf("read its discovery document: %.500s", err.Error()) // it quotes the whole answer
 	}
 	keys, err := fetchKeys(ctx, client, discovered.Keys)
 	if err != nil {

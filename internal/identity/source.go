@@ -25,7 +25,8 @@ const (
 // issuer about every bad token, fetches nothing ahead of an outage, and keeps a
 // withdrawn key until some other token fails.
 type source struct {
-	origin
+	url    string
+	fetch  func(context.Context) ([]jose.JSONWebKey, error)
 	logger *slog.Logger
 	life   context.Context
 	stop   context.CancelFunc
@@ -43,7 +44,7 @@ type fetched struct {
 }
 
 func newSource(life context.Context, at origin, logger *slog.Logger) *source {
-	s := &source{origin: at, logger: logger.With("issuer", at.url), asked: make(chan struct{}, 1)}
+	s := &source{url: at.url, fetch: at.fetch, logger: logger.With("issuer", at.url), asked: make(chan struct{}, 1)}
 	s.life, s.stop = context.WithCancel(life)
 	s.latest.Store(&fetched{replaced: make(chan struct{})})
 	return s

@@ -1,11 +1,17 @@
 package identity
 
 import (
+	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"github.com/go-jose/go-jose/v4"
+
+	"github.com/twinbus/twinbus/internal/fault"
 	"github.com/twinbus/twinbus/internal/identity/identitytest"
 	"github.com/twinbus/twinbus/internal/role"
 	"github.com/twinbus/twinbus/internal/sas"
@@ -30,6 +36,33 @@ func TestAnUntrustedIssuerGivesNoKeys(t *testing.T) {
 	if keys, err := (origin{issuer.URL, issuer.CA}).fetch(t.Context()); len(keys) != 1 {
 		t.Errorf("got %d keys and %v, want the one of a known kind", len(keys), err)
 	}
+}
+
+func TestKeysAreRefreshedUnasked(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start, token := time.Now(), &Token{signed: &jose.JSONWebSignature{Signatures: []jose.Signature{{Header: jose.Header{KeyID: "a"}}}}}
+		s := newSource(t.Context(), origin{}, slog.New(slog.DiscardHandler))
+		s.fetch = func(ctx context.Context) ([]jose.JSONWebKey, error) {
+			switch age := time.Since(start); {
+			case age < 10*time.Second: // a black hole
+				time.Sleep(fetchTimeout)
+				return nil, context.DeadlineExceeded
+			case age < time.Minute:
+				return []jose.JSONWebKey{{KeyID: "a"}}, nil
+			}
+			return nil, ctx.Err()
+		}
+		go s.follow()
+		if _, err := s.keysFor(token); !errors.Is(err, fault.Busy) || time.Since(start) != maxWait {
+			t.Errorf("with a silent issuer, got %v after %v", err, time.Since(start))
+		}
+		for _, want := range []int{1, 0} {
+			time.Sleep(refreshEvery)
+			if keys, err := s.keysFor(token); len(keys) != want || err != nil {
+				t.Errorf("after %v, got %d keys and %v; want %d", time.Since(start), len(keys), err, want)
+			}
+		}
+	})
 }
 
 func TestUnknownKeysDoNotFloodTheIssuer(t *testing.T) {

@@ -40,6 +40,9 @@ func (b *pacedBody) Read(p []byte) (int, error) {
 	}
 	n, err := b.ReadCloser.Read(p)
 	b.due, b.ended = b.due.Add(time.Duration(n)*time.Second/minBodyRate), err != nil
+	if b.ended {
+		_ = b.conn.SetWriteDeadline(time.Now().Add(answerTimeout)) // a long upload must not use up its answer's time
+	}
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		err = fault.Timeout.Errorf("the request's body came too slowly; it may pause for %v, and must average %d bytes a second", maxPause, minBodyRate)
 	}

@@ -12,7 +12,11 @@ import (
 	"github.com/coder/websocket"
 )
 
-const webSocketPath = "/$servicebus/websocket"
+const (
+	webSocketPath = "/$servicebus/websocket"
+	// answerTimeout allows for a long poll.
+	answerTimeout = 5 * time.Minute
+)
 
 type connKey struct{}
 
@@ -20,7 +24,7 @@ func (l *Listener) newWebServer() *http.Server {
 	return &http.Server{
 		Handler:           http.HandlerFunc(l.serveHTTP),
 		ReadHeaderTimeout: greetingTimeout,
-		WriteTimeout:      5 * time.Minute, // a request may be a long poll
+		WriteTimeout:      answerTimeout,
 		IdleTimeout:       2 * time.Minute,
 		MaxHeaderBytes:    128 << 10, // a message's properties may travel as headers
 		ErrorLog:          slog.NewLogLogger(l.config.Logger.Handler(), slog.LevelWarn),

@@ -164,8 +164,11 @@ func (m *Message) Value() codec.Raw {
 func DataBody(content []byte) []byte { return AppendData(nil, content) }
 
 // AppendData appends a data section.
-func AppendData(b, content []byte) []byte {
-	return codec.AppendBinary(codec.AppendDescriptor(b, dataSection), content)
+func AppendData(b, content []byte) []byte { return append(BeginData(b, len(content)), content...) }
+
+// BeginData begins a data section. Append exactly size bytes to end it.
+func BeginData(b []byte, size int) []byte {
+	return codec.BeginBinary(codec.AppendDescriptor(b, dataSection), size)
 }
 
 // ValueBody makes a [Message.Body] of one amqp-value; see [codec.Append].

@@ -106,8 +106,9 @@ func explainJSON(name string, err error) error {
 	return fault.BadArgument.Errorf("%s cannot be read as JSON: %.300v", name, err)
 }
 
-// encode makes the AMQP message that an SDK would have sent.
-func (d *draft) encode(body []byte) ([]byte, error) {
+// encode makes the AMQP message that an SDK would have sent, up to the bytes of
+// its body. It has the capacity for those, so that they can be read into place.
+func (d *draft) encode(bodySize int) ([]byte, error) {
 	edits, err := d.edits()
 	if err != nil {
 		return nil, err
@@ -129,9 +130,9 @@ func (d *draft) encode(body []byte) ([]byte, error) {
 		m.Application = codec.Append(codec.AppendString(m.Application, name), d.custom[name])
 	}
 	m = m.Edited(edits)
-	const framing = 64
-	size := len(m.Header) + len(m.Annotations) + len(m.Properties) + len(m.Application) + len(body) + framing
-	return message.AppendData(m.Append(make([]byte, 0, size)), body), m.Check()
+	const framing = 64 // the sections' descriptors and sizes
+	size := len(m.Header) + len(m.Annotations) + len(m.Properties) + len(m.Application) + bodySize + framing
+	return message.BeginData(m.Append(make([]byte, 0, size)), bodySize), m.Check()
 }
 
 // edits sets the properties that are not plain fields.

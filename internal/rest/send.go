@@ -54,37 +54,48 @@ func isBatch(r *http.Request) bool {
 // ReadSend reads an [OpSend] request, for a destination that takes sends of up
 // to maxSend bytes. Check the caller's right first, or strangers can fill memory.
 func ReadSend(r *http.Request, maxSend int64) (Send, error) {
-	body, err := readBody(r, maxSend)
-	if err != nil {
-		return nil, err
-	}
 	if isBatch(r) {
+		body, err := readBody(r, maxSend, func(size int) ([]byte, error) { return make([]byte, 0, size), nil })
+		if err != nil {
+			return nil, err
+		}
 		return parseBatch(body)
 	}
 	d, err := draftFromHeaders(r)
 	if err != nil {
 		return nil, err
 	}
-	encoded, err := d.encode(body)
+	encoded, err := readBody(r, maxSend, d.encode)
 	return Send{encoded}, err
 }
 
-func readBody(r *http.Request, maxSend int64) (body []byte, err error) {
-	limit := BodyLimit(r, maxSend)
-	switch {
-	case r.ContentLength < 0:
-		body, err = io.ReadAll(io.LimitReader(r.Body, limit+1))
-	case r.ContentLength <= limit:
-		body = make([]byte, r.ContentLength)
-		_, err = io.ReadFull(r.Body, body)
+// readBody appends the body to what begin returns, which has the capacity for it.
+func readBody(r *http.Request, maxSend int64, begin func(size int) ([]byte, error)) ([]byte, error) {
+	limit, size, body := BodyLimit(r, maxSend), r.ContentLength, io.Reader(r.Body)
+	if size < 0 {
+		whole, err := io.ReadAll(io.LimitReader(body, limit+1))
+		if err != nil {
+			return nil, cutShort(err)
+		}
+		size, body = int64(len(whole)), bytes.NewReader(whole)
 	}
-	switch {
-	case max(r.ContentLength, int64(len(body))) > limit:
+	if size > limit {
 		return nil, fault.TooLarge.Errorf("the request's body is longer than the entity's limit of %d bytes; split it or raise MaxMessageSizeInKilobytes", maxSend)
-	case err != nil && !errors.Is(err, fault.Timeout):
-		return nil, fault.BadArgument.Errorf("the request's body was cut short, and nothing was sent: %v", err)
 	}
-	return body, err
+	head, err := begin(int(size))
+	if err != nil {
+		return nil, err
+	}
+	whole := head[:len(head)+int(size)]
+	_, err = io.ReadFull(body, whole[len(head):])
+	return whole, cutShort(err)
+}
+
+func cutShort(err error) error {
+	if err == nil || errors.Is(err, fault.Timeout) {
+		return err
+	}
+	return fault.BadArgument.Errorf("the request's body was cut short, and nothing was sent: %v", err)
 }
 
 // parseBatch decodes one item at a time, so as to stop at the limit on their number.
@@ -124,5 +135,6 @@ func parseItem(decoder *json.Decoder) ([]byte, error) {
 	if err := d.read(item.BrokerProperties, item.UserProperties); err != nil {
 		return nil, err
 	}
-	return d.encode([]byte(item.Body))
+	head, err := d.encode(len(item.Body))
+	return append(head, item.Body...), err
 }

@@ -76,11 +76,18 @@ func AppendString[T ~string | ~[]byte](b []byte, v T) []byte { return appendSize
 func AppendSymbol[T ~string | ~[]byte](b []byte, v T) []byte { return appendSized(b, codeSymbol8, v) }
 
 func appendSized[T ~string | ~[]byte](b []byte, code byte, v T) []byte {
-	if len(v) <= math.MaxUint8 {
-		return append(append(b, code, byte(len(v))), v...)
-	}
-	return append(binary.BigEndian.AppendUint32(append(b, code|wide), uint32(len(v))), v...)
+	return append(appendSize(b, code, len(v)), v...)
 }
+
+func appendSize(b []byte, code byte, size int) []byte {
+	if size <= math.MaxUint8 {
+		return append(b, code, byte(size))
+	}
+	return binary.BigEndian.AppendUint32(append(b, code|wide), uint32(size))
+}
+
+// BeginBinary begins a binary value. Append exactly size bytes to end it.
+func BeginBinary(b []byte, size int) []byte { return appendSize(b, codeBinary8, size) }
 
 // AppendDescriptor begins a described value; the next value appended ends it.
 func AppendDescriptor(b []byte, descriptor uint64) []byte {
