@@ -9,11 +9,11 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/twinbus/twinbus/internal/listener"
 	"github.com/twinbus/twinbus/internal/config"
 	"github.com/twinbus/twinbus/internal/control"
 	"github.com/twinbus/twinbus/internal/datadir"
 	"github.com/twinbus/twinbus/internal/gossip"
+	"github.com/twinbus/twinbus/internal/listener"
 	"github.com/twinbus/twinbus/internal/lookup"
 )
 
