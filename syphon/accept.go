@@ -45,11 +45,11 @@ func (h *haul) accept(ctx context.Context, batch []*amqp.Message) {
 
 // belongs reports whether a parcel goes the same way as the haul's first.
 func (h *haul) belongs(p *parcel) bool {
-	if h.route == nil {
-		h.route = h.newRoute(h.home, p.path)
+	if h.way == nil {
+		h.way = h.newWay(h.home, p.path)
 		h.stream, h.window.Stream = p.stamps.Stream, streamOf(p)
 	}
-	return p.stamps.Stream == h.stream && h.route.leadsTo(p.path)
+	return p.stamps.Stream == h.stream && h.way.leadsTo(p.path)
 }
 
 // streamOf gives parcels that came without stamps a stream of the syphon's own.
@@ -61,7 +61,7 @@ func streamOf(p *parcel) stream.ID {
 }
 
 func (h *haul) enqueue(ctx context.Context, sends []*send) {
-	if err := h.route.open(ctx); err != nil {
+	if err := h.way.open(ctx); err != nil {
 		if !isFinal(err) {
 			h.getStuck(err)
 			return
@@ -82,7 +82,7 @@ func (h *haul) enqueue(ctx context.Context, sends []*send) {
 		if h.phase == leaving {
 			return
 		}
-		switch wanted, err := h.route.adapt(ctx, s); {
+		switch wanted, err := h.way.adapt(ctx, s); {
 		case wanted:
 			h.window.Push(s)
 		case err == nil || isFinal(err):
@@ -98,8 +98,8 @@ func (h *haul) enqueue(ctx context.Context, sends []*send) {
 // time passed during the outage: the primary enqueues that as it arrives.
 func (h *haul) sendCancelsAhead(ctx context.Context) {
 	err := h.scan(ctx, h.source.Peek, h.scannedTo+1, func(p *parcel) error {
-		if h.route.leadsTo(p.path) {
-			if err := h.route.cancelAhead(p); err != nil {
+		if h.way.leadsTo(p.path) {
+			if err := h.way.cancelAhead(p); err != nil {
 				return err
 			}
 		}

@@ -26,11 +26,11 @@ const (
 // "twinbus syphon --config" reads.
 type Config struct {
 	// Namespace is the primary's name, under which its messages are parked.
-	Namespace string `yaml:"namespace" config:"required,nonzero"`
+	Namespace string `yaml:"namespace" config:"nonzero"`
 	// Primary and Secondary are connection strings. The primary's key needs
 	// Send on every destination, and the secondary's needs Manage.
-	Primary   string `yaml:"primary" config:"required,nonzero"`
-	Secondary string `yaml:"secondary" config:"required,nonzero"`
+	Primary   string `yaml:"primary" config:"nonzero"`
+	Secondary string `yaml:"secondary" config:"nonzero"`
 
 	// Allow lists the destinations that may be sent to, by name or by a pattern
 	// of [path.Match]. Empty allows all, unless the secondary checks no
@@ -63,10 +63,10 @@ func (c *Config) Check() error {
 	switch {
 	case c.Namespace == "":
 		return config.At("namespace", errors.New("must name the primary's namespace"))
-	case c.Rate < 0:
-		return config.At("rate", fmt.Errorf("must be 0, for no limit, or more; not %d", c.Rate))
-	case c.Patience != 0 && c.Patience < 10*time.Millisecond:
-		return config.At("patience", fmt.Errorf("must be 10ms or more, not %v", c.Patience))
+	case c.Primary == "":
+		return config.At("primary", errors.New("this key is required"))
+	case c.Secondary == "":
+		return config.At("secondary", errors.New("this key is required"))
 	case c.TransferQueues < 0 || c.TransferQueues > maxTransferQueues:
 		return config.At("transfer-queues", fmt.Errorf("must be from 1 to %d, not %d", maxTransferQueues, c.TransferQueues))
 	}
@@ -75,7 +75,17 @@ func (c *Config) Check() error {
 			return config.At(config.Item("allow", i), fmt.Errorf("%q is neither a name nor a pattern such as orders-*", pattern))
 		}
 	}
-	return cmp.Or(config.At("primary", badPrimary), config.At("secondary", badSecondary))
+	return cmp.Or(config.At("primary", badPrimary), config.At("secondary", badSecondary), checkPace(c.Rate, c.Patience))
+}
+
+func checkPace(rate int, patience time.Duration) error {
+	switch {
+	case rate < 0:
+		return config.At("rate", fmt.Errorf("must be 0, for no limit, or more; not %d", rate))
+	case patience != 0 && patience < 10*time.Millisecond:
+		return config.At("patience", fmt.Errorf("must be 10ms or more, not %v", patience))
+	}
+	return nil
 }
 
 func (c *Config) allows(destination string) bool {

@@ -53,7 +53,7 @@ type haul struct {
 	rest   *rest
 	helper sync.WaitGroup
 
-	route    *route    // nil until the first parcel names it
+	way      *way      // nil until the first parcel names it
 	stream   stream.ID // as the parcels give it
 	window   stream.Window[origin]
 	out      int // envelopes that the link has yet to answer
@@ -159,7 +159,7 @@ func (h *haul) advance() {
 }
 
 func (h *haul) limits() stream.Limits {
-	limits := h.route.link.Limits()
+	limits := h.way.link.Limits()
 	limits.Flights = maxFlights
 	if limits.Sends > 1 {
 		limits.Eager = eagerFlights
@@ -189,7 +189,7 @@ func (h *haul) transmit(flight *stream.Flight[origin]) {
 	if h.out++; h.out == 1 {
 		h.lastNews = time.Now()
 	}
-	h.route.link.Send(&flight.Envelope, provenance(flight.Items...), func(err error) { h.answers <- answer{flight, err} })
+	h.way.link.Send(&flight.Envelope, provenance(flight.Items...), func(err error) { h.answers <- answer{flight, err} })
 }
 
 func (h *haul) onAnswer(a answer) {
@@ -198,7 +198,7 @@ func (h *haul) onAnswer(a answer) {
 	h.home.heard.Store(true)
 	switch outcome := h.window.Answer(a.flight, a.err); {
 	case outcome == stream.Accepted:
-		h.route.destination.delivered(len(a.flight.Messages))
+		h.way.destination.delivered(len(a.flight.Messages))
 		for _, s := range a.flight.Items {
 			h.resolve(s, nil)
 		}
@@ -213,10 +213,10 @@ func (h *haul) onAnswer(a answer) {
 // getStuck leaves the session until its destination can take messages again.
 func (h *haul) getStuck(cause error) {
 	if h.phase != leaving && h.home.Err() == nil && !errors.Is(cause, context.Canceled) {
-		if h.route.destination.refused(cause) {
-			h.logger.Warn("a destination cannot take messages; they wait", "destination", h.route.path, "error", cause)
+		if h.way.destination.refused(cause) {
+			h.logger.Warn("a destination cannot take messages; they wait", "destination", h.way.path, "error", cause)
 		}
-		h.rest = &rest{waitsFor: h.route.destination}
+		h.rest = &rest{waitsFor: h.way.destination}
 	}
 	h.phase = leaving
 }
@@ -256,17 +256,17 @@ func (h *haul) finish() {
 	if h.rest != nil {
 		h.rest.largest = h.largest
 	}
-	if h.route == nil || h.route.link == nil {
+	if h.way == nil || h.way.link == nil {
 		return
 	}
-	defer h.route.link.Close()
-	if h.rest != nil && h.route.link.KeepsStamps() {
+	defer h.way.link.Close()
+	if h.rest != nil && h.way.link.KeepsStamps() {
 		h.rest.scannedTo = h.scannedTo
 	}
 	// Once the primary forgets the stream, it would take any of its sends again.
 	// So every parcel must be gone from the transfer queue, and none still be on
 	// its way. Where that is in doubt, the stream is left to expire.
 	if h.closes && !h.doubtful && h.finished == h.received {
-		_ = h.route.exchange(&stream.Envelope{Stamps: stream.Stamps{Stream: h.window.Stream, Close: true}}, nil)
+		_ = h.way.exchange(&stream.Envelope{Stamps: stream.Stamps{Stream: h.window.Stream, Close: true}}, nil)
 	}
 }

@@ -15,12 +15,14 @@ type limit struct {
 	replaced  chan struct{}
 }
 
+func newLimit(perSecond int) *limit {
+	const burstsPerSecond = 20
+	return &limit{perSecond, rate.NewLimiter(rate.Limit(perSecond), perSecond/burstsPerSecond+1), make(chan struct{})}
+}
+
 // SetRate changes [Config.Rate].
 func (s *Syphon) SetRate(messagesPerSecond int) {
-	const burstsPerSecond = 20
-	perSecond := max(messagesPerSecond, 0)
-	limiter := rate.NewLimiter(rate.Limit(perSecond), perSecond/burstsPerSecond+1)
-	if old := s.limit.Swap(&limit{perSecond, limiter, make(chan struct{})}); old != nil {
+	if old := s.limit.Swap(newLimit(max(messagesPerSecond, 0))); old != nil {
 		close(old.replaced)
 	}
 }

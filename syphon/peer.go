@@ -35,6 +35,7 @@ var errNotConnected = errors.New("not connected")
 // peer is one of the two brokers.
 type peer struct {
 	role     string
+	scope    string // the entity that its token is for, or "" for the namespace
 	config   remote.Config
 	vet      func(remote.Facts) error
 	logger   *slog.Logger
@@ -55,9 +56,9 @@ type connection struct {
 	heard atomic.Bool
 }
 
-func (s *Syphon) newPeer(role string, config remote.Config, vet func(remote.Facts) error) *peer {
-	config.Timeout = s.config.Patience << (mostDoublings + 1) // the probes decide first
-	p := &peer{role: role, config: config, vet: vet, logger: s.logger, patience: s.config.Patience}
+func newPeer(role string, config remote.Config, patience time.Duration, logger *slog.Logger, vet func(remote.Facts) error) *peer {
+	config.Timeout = patience << (mostDoublings + 1) // the probes decide first
+	p := &peer{role: role, config: config, vet: vet, logger: logger, patience: patience}
 	p.trouble.Store(&errNotConnected)
 	return p
 }
@@ -115,7 +116,7 @@ func (p *peer) connect(ctx context.Context) (*connection, error) {
 		return nil, err
 	}
 	c := &connection{Conn: conn, peer: p}
-	if c.facts, err = conn.Authorize(ctx, ""); err == nil {
+	if c.facts, err = conn.Authorize(ctx, p.scope); err == nil {
 		err = p.vet(c.facts)
 	}
 	if err != nil {
@@ -168,7 +169,7 @@ func (c *connection) probe() {
 		c.heard.Store(false)
 		patience := c.peer.currentPatience()
 		ctx, cancel := context.WithTimeout(context.Background(), patience)
-		_, err := c.Authorize(ctx, "")
+		_, err := c.Authorize(ctx, c.peer.scope)
 		cancel()
 		if time.Since(asked) >= c.peer.patience {
 			prompt = 0

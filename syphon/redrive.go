@@ -45,8 +45,8 @@ type redrive struct {
 	*Syphon
 	RedriveOptions
 	home, away *connection
-	routes     map[string]*route
-	closed     map[string]error // why a route could not be opened
+	ways       map[string]*way
+	closed     map[string]error // why a way could not be opened
 	unpaid     int              // messages sent, and not yet taken from the rate limit
 	result     Redriven
 }
@@ -56,7 +56,7 @@ type redrive struct {
 // safe to repeat or interrupt, but they arrive after their successors. It works
 // on connections of its own, whether or not the syphon is running or paused.
 func (s *Syphon) Redrive(ctx context.Context, options RedriveOptions) (Redriven, error) {
-	r := &redrive{Syphon: s, RedriveOptions: options, routes: map[string]*route{}, closed: map[string]error{}}
+	r := &redrive{Syphon: s, RedriveOptions: options, ways: map[string]*way{}, closed: map[string]error{}}
 	r.result = Redriven{Namespace: s.config.Namespace, Reasons: map[string]int{}}
 	err := s.secondary.withConnection(ctx, func(ctx context.Context, away *connection) error {
 		return s.primary.withConnection(ctx, func(ctx context.Context, home *connection) error {
@@ -167,9 +167,9 @@ func (r *redrive) list(ctx context.Context, address string) (wanted map[int64]in
 		if r.Destination != "" && entity.Fold(r.Destination) != entity.Fold(p.path) {
 			return nil
 		}
-		route, err := r.routeFor(ctx, p)
+		w, err := r.wayFor(ctx, p)
 		if err == nil {
-			err = route.cancelAhead(p)
+			err = w.cancelAhead(p)
 		}
 		if err != nil {
 			r.leave(p.refusedMessages(), err)
@@ -181,8 +181,8 @@ func (r *redrive) list(ctx context.Context, address string) (wanted map[int64]in
 	return wanted, largest, err
 }
 
-// routeFor readies a dead letter to be sent again.
-func (r *redrive) routeFor(ctx context.Context, p *parcel) (*route, error) {
+// wayFor readies a dead letter to be sent again.
+func (r *redrive) wayFor(ctx context.Context, p *parcel) (*way, error) {
 	if _, marked := p.refused.SetString(p.mask, 16); !marked {
 		p.refused.SetInt64(-1) // every bit
 	}
@@ -192,11 +192,11 @@ func (r *redrive) routeFor(ctx context.Context, p *parcel) (*route, error) {
 	if p.refusal != nil {
 		return nil, p.refusal
 	}
-	if r.routes[p.path] == nil {
-		r.routes[p.path] = r.newRoute(r.home, p.path)
-		r.closed[p.path] = r.routes[p.path].open(ctx)
+	if r.ways[p.path] == nil {
+		r.ways[p.path] = r.newWay(r.home, p.path)
+		r.closed[p.path] = r.ways[p.path].open(ctx)
 	}
-	return r.routes[p.path], r.closed[p.path]
+	return r.ways[p.path], r.closed[p.path]
 }
 
 // send returns the parcels that are now wholly home. Each send travels alone,
@@ -207,13 +207,13 @@ func (r *redrive) send(ctx context.Context, messages []*amqp.Message) (delivered
 	for _, m := range messages {
 		p := r.unpack(m)
 		parcels = append(parcels, p)
-		route, err := r.routeFor(ctx, p)
+		w, err := r.wayFor(ctx, p)
 		if p.refusal = err; err != nil {
 			continue
 		}
 		for i := range p.sends {
 			if p.refused.Bit(i) == 1 {
-				waits = append(waits, r.start(ctx, route, streamOf(p), &p.sends[i]))
+				waits = append(waits, r.start(ctx, w, streamOf(p), &p.sends[i]))
 			}
 		}
 	}
@@ -231,20 +231,20 @@ func (r *redrive) send(ctx context.Context, messages []*amqp.Message) (delivered
 }
 
 // start sends one send, and returns a function that waits for its answer and notes it.
-func (r *redrive) start(ctx context.Context, route *route, id stream.ID, s *send) (wait func()) {
+func (r *redrive) start(ctx context.Context, w *way, id stream.ID, s *send) (wait func()) {
 	answer := make(chan error, 1)
-	wanted, err := route.adapt(ctx, s)
+	wanted, err := w.adapt(ctx, s)
 	if wanted {
 		r.unpaid += len(s.Messages)
-		route.link.Send(alone(id, s), provenance(s), func(err error) { answer <- err })
+		w.link.Send(alone(id, s), provenance(s), func(err error) { answer <- err })
 	} else {
 		answer <- err
 	}
 	return func() {
-		if err := route.await(answer, s.Value.size); err != nil {
+		if err := w.await(answer, s.Value.size); err != nil {
 			s.Value.refuse(err)
 		} else if wanted {
-			route.destination.delivered(len(s.Messages))
+			w.destination.delivered(len(s.Messages))
 		}
 	}
 }

@@ -10,6 +10,9 @@
 //
 // To follow a message: a taker locks a session of a transfer queue (taker.go),
 // and a haul (haul.go) unpacks its parcels (parcel.go), sends them and settles them.
+//
+// A [Route] is the other kind of move: a standing one, from any queue or
+// subscription. Its files are route_*.go.
 package syphon
 
 import (
@@ -61,8 +64,8 @@ func New(c Config) (*Syphon, error) {
 	close(s.resting)
 	home, _ := sas.ParseConnection(c.Primary)
 	away, _ := sas.ParseConnection(c.Secondary)
-	s.primary = s.newPeer("primary", remote.Config{Connection: home, TLS: c.TLS}, s.vetPrimary)
-	s.secondary = s.newPeer("secondary", remote.Config{Connection: away, TLS: cmp.Or(c.SecondaryTLS, c.TLS), Dial: c.DialSecondary}, s.vetSecondary)
+	s.primary = newPeer("primary", remote.Config{Connection: home, TLS: c.TLS}, c.Patience, s.logger, s.vetPrimary)
+	s.secondary = newPeer("secondary", remote.Config{Connection: away, TLS: cmp.Or(c.SecondaryTLS, c.TLS), Dial: c.DialSecondary}, c.Patience, s.logger, s.vetSecondary)
 	s.SetRate(c.Rate)
 	if !c.Paused {
 		s.Resume()

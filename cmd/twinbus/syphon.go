@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -26,10 +27,11 @@ func syphonCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "syphon --config FILE",
-		Short: "Carry parked messages home, or steer a syphon that does",
+		Short: "Carry parked messages home and run routes, or steer a syphon",
 		Long: `Run a syphon by itself, until it is interrupted. A secondary runs one inside
-by default, so this is for hosted secondaries and for extra hands. The
-subcommands work on either kind.`,
+by default, so this is for hosted secondaries, for extra hands, and for routes:
+standing moves from a queue or subscription to another namespace. The
+subcommands work on the parked messages of either kind of syphon.`,
 		Example: `  twinbus syphon --config syphon.yaml
   twinbus syphon --config syphon.yaml --drain --timeout 10m
   twinbus syphon status --config secondary.yaml`,
@@ -43,25 +45,25 @@ subcommands work on either kind.`,
 				return err
 			}
 			file.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
-			s, err := syphon.New(file.Config)
+			work, err := file.jobs()
 			if err != nil {
 				return err
 			}
 			if drain {
-				return drainSyphon(cmd, s, timeout)
+				return work.drain(cmd, timeout)
 			}
 			if file.Ops != "" {
-				ops, err := file.serveOps(s)
+				ops, err := file.serveOps(work)
 				if err != nil {
 					return fmt.Errorf("%s: ops: %w", path, err)
 				}
 				defer ops.Close()
 			}
-			return s.Run(cmd.Context())
+			return work.run(cmd.Context())
 		},
 	}
 	cmd.Flags().StringVarP(&path, "config", "c", "", "the syphon's config `file`")
-	cmd.Flags().BoolVar(&drain, "drain", false, "exit once the transfer queues are empty")
+	cmd.Flags().BoolVar(&drain, "drain", false, "exit once the transfer queues and the routes' sources are empty")
 	cmd.Flags().DurationVar(&timeout, "timeout", 0, "with --drain, fail if that takes longer than this")
 	_ = cmd.MarkFlagRequired("config")
 	cmd.AddCommand(syphonControlCommands()...)
@@ -69,17 +71,11 @@ subcommands work on either kind.`,
 }
 
 // drainSyphon fails unless every parked message is home.
-func drainSyphon(cmd *cobra.Command, s *syphon.Syphon, timeout time.Duration) error {
-	ctx := cmd.Context()
-	if timeout != 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, timeout, fmt.Errorf("%v have passed", timeout))
-		defer cancel()
-	}
+func drainSyphon(ctx context.Context, out io.Writer, s *syphon.Syphon) error {
 	s.Resume()
 	err := s.Drain(ctx)
 	destinations := s.Status().Destinations
-	printDestinations(cmd.OutOrStdout(), destinations)
+	printDestinations(out, destinations)
 	var dead int64
 	for _, d := range destinations {
 		dead += d.DeadLetters
@@ -90,16 +86,22 @@ func drainSyphon(cmd *cobra.Command, s *syphon.Syphon, timeout time.Duration) er
 	return err
 }
 
-func (f *syphonFile) serveOps(s *syphon.Syphon) (*listener.Listener, error) {
+func (f *syphonFile) serveOps(work syphonJobs) (*listener.Listener, error) {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(s.Metrics(), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	routes := http.NewServeMux()
-	routes.Handle("/", syphon.Handler(f.guard, s))
+	if work.parked != nil {
+		registry.MustRegister(work.parked.Metrics())
+		routes.Handle("/", syphon.Handler(f.guard, work.parked))
+	}
+	for _, route := range work.routes {
+		registry.MustRegister(route.Metrics())
+	}
 	routes.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
 	// The primary's outage is what a syphon is for, and no reason to restart it.
 	routes.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) {
-		if problem := s.Status().SecondaryProblem; problem != "" {
-			http.Error(w, "cannot use the secondary: "+problem, http.StatusServiceUnavailable)
+		if problem := work.problem(); problem != "" {
+			http.Error(w, problem, http.StatusServiceUnavailable)
 			return
 		}
 		fmt.Fprintln(w, "healthy")

@@ -65,6 +65,9 @@ func (s *steering) find() (*syphonFile, control.Client, error) {
 	var notSyphon error
 	if s.local.config != "" {
 		file, err := loadSyphonFile(s.local.config)
+		if err == nil && file.onlyRoutes() {
+			return nil, control.Client{}, errors.New(`the file has only routes, which take no commands; watch them at /metrics on its "ops" address`)
+		}
 		if err == nil {
 			return file, control.Client{}, nil
 		}

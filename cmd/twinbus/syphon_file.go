@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/twinbus/twinbus/internal/config"
@@ -23,6 +24,8 @@ type syphonFile struct {
 	syphon.Config `yaml:",inline"`
 	PrimaryCA     string `yaml:"primary-ca" config:"path"`
 	SecondaryCA   string `yaml:"secondary-ca" config:"path"`
+
+	Routes []syphon.RouteConfig `yaml:"routes"`
 
 	// Ops is the address of /health, /metrics and the operator's commands.
 	Ops            string               `yaml:"ops"`
@@ -50,7 +53,27 @@ func (f *syphonFile) Check() (err error) {
 	case !f.allowsPlain() && f.Certificate == nil:
 		return config.At("ops", errors.New(`is not on loopback, so it needs "tls", or "allow-plaintext: true"`))
 	}
-	return f.Config.Check()
+	for i := range f.Routes {
+		named := func(r syphon.RouteConfig) bool { return r.Name == f.Routes[i].Name }
+		if err = f.Routes[i].Check(); err == nil && slices.ContainsFunc(f.Routes[:i], named) {
+			err = config.At("name", errors.New("an earlier route has this name"))
+		}
+		if err != nil {
+			return config.At(config.Item("routes", i), err)
+		}
+	}
+	switch {
+	case !f.onlyRoutes():
+		return f.Config.Check()
+	case f.Rate != 0 || f.Patience != 0 || f.Paused || f.Allow != nil || f.TransferQueues != 0 || f.PrimaryCA+f.SecondaryCA != "":
+		return config.At("routes", errors.New(`a route takes only the settings in its own entry; the others are for parked messages, and need "namespace", "primary" and "secondary"`))
+	}
+	return nil
+}
+
+// onlyRoutes reports whether the file has no parked messages to carry home.
+func (f *syphonFile) onlyRoutes() bool {
+	return len(f.Routes) > 0 && f.Namespace+f.Primary+f.Secondary == ""
 }
 
 func (f *syphonFile) allowsPlain() bool {

@@ -92,6 +92,9 @@ func (s *Shard) AcceptNextSession(ctx context.Context, a entity.Address, mode Mo
 	return r, nil
 }
 
+// CreatedAt is when the receiver's entity was made, in Unix milliseconds.
+func (r *Receiver) CreatedAt() int64 { return r.state.Queue().Entity.CreatedAt }
+
 // Take waits for at least one message, and returns up to limit. Once ctx has
 // ended it returns what is ready, which may be nothing. Calls must not overlap.
 func (r *Receiver) Take(ctx context.Context, limit int) ([]message.Delivery, error) {

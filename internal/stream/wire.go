@@ -34,6 +34,9 @@ const (
 	// LinkMaxSend, a ulong on that reply, is the destination's limit on one send.
 	// The link's own max-message-size then has room for a shared envelope.
 	LinkMaxSend = "twinbus:max-send-size"
+	// LinkCreatedAt, true on a receiver's attach, asks when the entity was made;
+	// it is that timestamp on the reply.
+	LinkCreatedAt = "twinbus:created-at"
 )
 
 // TokenParking, true among the application properties of put-token, says that
@@ -79,9 +82,13 @@ const (
 // which its sender can cancel it without knowing its sequence number.
 const AnnotationHandle = "x-opt-twinbus-handle"
 
+// HandleMark is a bit that every handle has, and no sequence number. It lets a
+// handle be known without its sign.
+const HandleMark = 1 << 62
+
 // NewHandle returns a random negative number. Its last byte is negative too:
 // the stock Go SDK would cut it to that, and must not cancel another's message.
-func NewHandle() int64 { return rand.Int64() | math.MinInt64 | 0x80 }
+func NewHandle() int64 { return rand.Int64() | math.MinInt64 | HandleMark | 0x80 }
 
 // DefaultTransferQueues is the number of transfer queues per partner.
 const DefaultTransferQueues = 10

@@ -4,9 +4,11 @@ import (
 	"sync"
 
 	"github.com/twinbus/twinbus/internal/amqp"
+	"github.com/twinbus/twinbus/internal/amqp/codec"
 	"github.com/twinbus/twinbus/internal/entity"
 	"github.com/twinbus/twinbus/internal/message"
 	"github.com/twinbus/twinbus/internal/namespace"
+	"github.com/twinbus/twinbus/internal/stream"
 )
 
 // receiver serves a link on which the client receives from an entity.
@@ -42,6 +44,9 @@ func (c *connection) attachReceiver(link *amqp.Link, address entity.Address) (er
 // run accepts the link and feeds it.
 func (r *receiver) run(answer amqp.Attach) {
 	defer close(r.pumped)
+	if createdAt, told := r.source.Origin(); told && r.link.Peer().Properties.Get(stream.LinkCreatedAt) == true {
+		answer.Properties = append(answer.Properties, codec.Pair{Key: codec.Symbol(stream.LinkCreatedAt), Value: createdAt})
+	}
 	r.conn.guard(r.link, r.source.Check)
 	err := r.link.Accept(answer, amqp.Handler{
 		OnOutcome: r.settle,

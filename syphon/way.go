@@ -15,8 +15,8 @@ import (
 	"github.com/twinbus/twinbus/internal/stream"
 )
 
-// route is the way to one destination at the primary.
-type route struct {
+// way leads to one destination at the primary.
+type way struct {
 	path        string
 	home        *connection
 	destination *destination
@@ -27,46 +27,46 @@ type route struct {
 	cancelled map[int64]bool
 }
 
-func (s *Syphon) newRoute(home *connection, path string) *route {
-	return &route{path: path, home: home, destination: s.destinations.get(path), cancelled: map[int64]bool{}}
+func (s *Syphon) newWay(home *connection, path string) *way {
+	return &way{path: path, home: home, destination: s.destinations.get(path), cancelled: map[int64]bool{}}
 }
 
-func (r *route) leadsTo(path string) bool {
-	return path == r.path || entity.Fold(path) == entity.Fold(r.path)
+func (w *way) leadsTo(path string) bool {
+	return path == w.path || entity.Fold(path) == entity.Fold(w.path)
 }
 
-func (r *route) open(ctx context.Context) (err error) {
-	if r.link == nil {
-		r.link, err = r.home.OpenLink(ctx, r.path, "")
+func (w *way) open(ctx context.Context) (err error) {
+	if w.link == nil {
+		w.link, err = w.home.OpenLink(ctx, w.path, "")
 	}
 	return err
 }
 
 // exchange sends an envelope, outside any window, and waits for the answer.
-func (r *route) exchange(e *stream.Envelope, properties map[string]any) error {
+func (w *way) exchange(e *stream.Envelope, properties map[string]any) error {
 	answer := make(chan error, 1)
-	r.link.Send(e, properties, func(err error) { answer <- err })
-	return r.await(answer, e.Size())
+	w.link.Send(e, properties, func(err error) { answer <- err })
+	return w.await(answer, e.Size())
 }
 
-func (r *route) await(answer <-chan error, bytes int) error {
-	limit := r.home.stallLimit(bytes)
-	defer time.AfterFunc(limit, func() { r.home.giveUp(limit) }).Stop()
+func (w *way) await(answer <-chan error, bytes int) error {
+	limit := w.home.stallLimit(bytes)
+	defer time.AfterFunc(limit, func() { w.home.giveUp(limit) }).Stop()
 	return <-answer
 }
 
 // cancelAhead sends a parcel's cancellations of handles out of turn. Each goes
 // in a stream of its own: in its sender's, its number would vouch for earlier
 // sends that have not arrived. The original follows later, and does no harm.
-func (r *route) cancelAhead(p *parcel) error {
+func (w *way) cancelAhead(p *parcel) error {
 	for i := range p.sends {
 		m, numbers := cancellation(&p.sends[i])
 		var handles []byte
 		for _, handle := range numbers {
-			if handle < 0 && r.link.KeepsStamps() {
+			if handle < 0 && w.link.KeepsStamps() {
 				handles = binary.BigEndian.AppendUint64(handles, uint64(handle))
-			} else if handle < 0 && !r.cancelled[handle] {
-				r.cancelled[handle] = false
+			} else if handle < 0 && !w.cancelled[handle] {
+				w.cancelled[handle] = false
 			}
 		}
 		if handles == nil {
@@ -75,7 +75,7 @@ func (r *route) cancelAhead(p *parcel) error {
 		m.Body = message.DataBody(handles)
 		e := alone(stream.NewID(), &send{Number: 1, Messages: [][]byte{m.Append(nil)}})
 		e.Stamps.Close = true
-		if err := r.exchange(e, provenance(&p.sends[i])); err != nil && !isFinal(err) {
+		if err := w.exchange(e, provenance(&p.sends[i])); err != nil && !isFinal(err) {
 			return err
 		}
 	}
@@ -84,12 +84,12 @@ func (r *route) cancelAhead(p *parcel) error {
 
 // adapt does for a send what a primary without stamps cannot, and reports
 // whether anything is left to send. If not, err is the verdict.
-func (r *route) adapt(ctx context.Context, s *send) (wanted bool, err error) {
-	if r.link.KeepsStamps() || len(s.Messages) == 0 {
+func (w *way) adapt(ctx context.Context, s *send) (wanted bool, err error) {
+	if w.link.KeepsStamps() || len(s.Messages) == 0 {
 		return true, nil
 	}
 	if _, numbers := cancellation(s); numbers != nil {
-		return false, r.cancelByRequest(ctx, numbers)
+		return false, w.cancelByRequest(ctx, numbers)
 	}
 	parked, expired := time.Since(s.Value.parkedAt), 0
 	var kept [][]byte
@@ -99,8 +99,8 @@ func (r *route) adapt(ctx context.Context, s *send) (wanted bool, err error) {
 			return false, err
 		}
 		handle, _ := codec.Integer(m.Annotations.Get(stream.AnnotationHandle).Decode())
-		if _, cancelled := r.cancelled[handle]; cancelled {
-			r.cancelled[handle] = true
+		if _, cancelled := w.cancelled[handle]; cancelled {
+			w.cancelled[handle] = true
 			continue
 		}
 		if life, limited := m.TimeToLive(); limited && m.ScheduledAt() == 0 && parked.Milliseconds() >= life {
@@ -115,16 +115,16 @@ func (r *route) adapt(ctx context.Context, s *send) (wanted bool, err error) {
 	return len(kept) > 0, nil
 }
 
-func (r *route) cancelByRequest(ctx context.Context, numbers []int64) error {
+func (w *way) cancelByRequest(ctx context.Context, numbers []int64) error {
 	sequences := slices.DeleteFunc(slices.Clone(numbers), func(n int64) bool { return n < 0 })
 	if len(sequences) > 0 {
-		ctx, cancel := context.WithTimeout(ctx, r.home.stallLimit(0))
+		ctx, cancel := context.WithTimeout(ctx, w.home.stallLimit(0))
 		defer cancel()
-		if _, err := r.home.Request(ctx, r.path, "com.microsoft:cancel-scheduled-message", map[string]any{"sequence-numbers": sequences}); err != nil {
+		if _, err := w.home.Request(ctx, w.path, "com.microsoft:cancel-scheduled-message", map[string]any{"sequence-numbers": sequences}); err != nil {
 			return err
 		}
 	}
-	if slices.ContainsFunc(numbers, func(n int64) bool { return n < 0 && !r.cancelled[n] }) {
+	if slices.ContainsFunc(numbers, func(n int64) bool { return n < 0 && !w.cancelled[n] }) {
 		return fault.NotImplemented.Errorf("the primary knows no handles, so a scheduled message that has reached it cannot be cancelled by one")
 	}
 	return nil
