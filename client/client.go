@@ -5,7 +5,7 @@
 // is late, sends are parked on a secondary in another region, from which a
 // syphon brings them home. Between two Twinbus brokers:
 //
-//   - a send that returned nil is on disk in one of the regions;
+//   - a send that returned nil is on disk in one of the regions, or in the [Spool];
 //   - no retry or reroute of the client's own enqueues a send twice;
 //   - one Client's sends to one entity are enqueued in order;
 //   - a rerouted message equals a direct one.
@@ -28,6 +28,7 @@ import (
 	"github.com/twinbus/twinbus/internal/failover"
 	"github.com/twinbus/twinbus/internal/paired"
 	"github.com/twinbus/twinbus/internal/remote"
+	"github.com/twinbus/twinbus/internal/spool"
 )
 
 // Client holds one connection to each region. It is safe for concurrent use,
@@ -35,6 +36,7 @@ import (
 type Client struct {
 	pair      *paired.Pair
 	atlas     *paired.Atlas // nil without routers
+	spool     *spool.Spool  // or nil
 	events    *events
 	metrics   *metrics
 	closeOnce sync.Once
@@ -89,6 +91,12 @@ func start(options Options, regions [2]remote.Config, routing *paired.AtlasConfi
 			_ = c.release(context.Background())
 		}
 	}()
+	config := options.paired()
+	if options.Spool != nil {
+		if err = c.openSpool(options, &config, routing); err != nil {
+			return nil, err
+		}
+	}
 	if routing != nil {
 		if c.atlas, err = paired.Follow(*routing); err != nil {
 			return nil, err
@@ -96,7 +104,6 @@ func start(options Options, regions [2]remote.Config, routing *paired.AtlasConfi
 	}
 	fallback := options.fallback()
 	regions[failover.Primary].Fallback, regions[failover.Secondary].Fallback = fallback, fallback
-	config := options.paired()
 	config.Locate = func(_ context.Context, side failover.Side) (remote.Config, error) { return regions[side], nil }
 	config.OnEvent, config.Atlas = c.events.publish, c.atlas
 	c.pair = paired.New(config)
@@ -113,6 +120,9 @@ func (c *Client) release(ctx context.Context) (err error) {
 	}
 	if c.atlas != nil {
 		c.atlas.Close()
+	}
+	if c.spool != nil {
+		err = c.spool.Close()
 	}
 	c.events.stop()
 	if c.metrics != nil {
@@ -155,7 +165,8 @@ func (c *Client) ForceFailover() { c.pair.Force(true) }
 func (c *Client) ReleaseFailover() { c.pair.Force(false) }
 
 // Close closes every Sender, as [Sender.Close] does, and then the connections.
-// Parked messages get home without the client.
+// Parked messages get home without the client. Spooled ones wait for the next
+// client on that file; see [Client.DrainSpool].
 func (c *Client) Close(ctx context.Context) error {
 	c.pair.Seal()
 	c.mu.Lock()

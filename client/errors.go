@@ -68,6 +68,7 @@ var meanings = []meaning{
 	{fault.MessageNotFound, ErrNotScheduled, azservicebus.CodeNotFound, false},
 	{fault.QuotaExceeded, ErrFull, "", true},
 	{fault.StaleCatalog, ErrUnconfirmed, "", true},
+	{ErrSpoolFull, ErrSpoolFull, "", true},
 	{ErrClosed, ErrClosed, azservicebus.CodeClosed, false},
 	{ErrBacklogUnreachable, ErrBacklogUnreachable, azservicebus.CodeConnectionLost, true},
 	{ErrUnavailable, ErrUnavailable, azservicebus.CodeConnectionLost, true},

@@ -23,6 +23,8 @@ var (
 	pendingDesc = describe("pending_sends", "Sends that have no answer yet.", "path")
 	linkDesc    = describe("link_up", "1 while the link to a region is attached.", "path", "region")
 	standbyDesc = describe("standby_failing", "1 while the standby path is known not to work.", "path")
+	spooledDesc = describe("spool_sends", "Sends in the spool, which wait for a region or were refused.", "state")
+	spoolDesc   = describe("spool_bytes", "Size of the sends in the spool.")
 	provedDesc  = describe("standby_proved_timestamp_seconds", "When the canary last succeeded; 0 if it never has.", "path")
 )
 
@@ -49,7 +51,7 @@ func (m *metrics) unregister() {
 }
 
 func (m *metrics) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{sendsDesc, eventsDesc, droppedDesc, routeDesc, pendingDesc, linkDesc, standbyDesc, provedDesc} {
+	for _, desc := range []*prometheus.Desc{sendsDesc, eventsDesc, droppedDesc, routeDesc, pendingDesc, linkDesc, standbyDesc, provedDesc, spooledDesc, spoolDesc} {
 		out <- desc
 	}
 }
@@ -62,6 +64,12 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
 	}
 	counter(droppedDesc, &m.client.events.dropped)
+	if m.client.spool != nil {
+		held := m.client.spoolState()
+		gauge(spooledDesc, int64(held.Sends), "waiting")
+		gauge(spooledDesc, int64(held.Refused), "refused")
+		gauge(spoolDesc, held.Bytes)
+	}
 	destinations, _ := m.client.pair.Snapshot()
 	for _, d := range destinations {
 		status := d.Status()

@@ -72,6 +72,9 @@ type Options struct {
 	// fails after a third of it. Negative turns the canary off.
 	CanaryEvery time.Duration
 
+	// Spool, if set, keeps sends on this machine while no region takes them.
+	// SendTimeout then does not apply.
+	Spool *Spool
 	// LookupEvery is the time between questions to the routers; 10 s.
 	LookupEvery time.Duration
 

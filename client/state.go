@@ -42,6 +42,8 @@ const (
 	Bypassed       = failover.Bypassed
 	StandbyHealthy = failover.StandbyHealthy
 	StandbyFailing = failover.StandbyFailing
+	// SpoolRefused says that [Client.RefusedSends] has one more.
+	SpoolRefused = failover.SpoolRefused
 )
 
 // Event is a change in the state of one queue or topic.
@@ -59,6 +61,7 @@ type State struct {
 	Forced bool
 	// LookupErr is set while no router answers, and the client goes by the last that did.
 	LookupErr error
+	Spool     SpoolState
 	// Destinations are the entities in use, by path.
 	Destinations []DestinationState
 }
@@ -70,6 +73,9 @@ type DestinationState struct {
 	// Pending counts the sends that have no answer yet.
 	Pending            int
 	Primary, Secondary LinkState
+	// Spooled counts its sends in the spool, and SpoolErr is the refusal that they are waiting out, if any.
+	Spooled  int
+	SpoolErr error
 	// StandbyRegion names the secondary, if routers chose it.
 	StandbyRegion string
 	Standby       Standby
@@ -94,14 +100,16 @@ func linkState(s failover.LinkStatus) LinkState { return LinkState{s.Up, s.Stamp
 // State reports where sends are going, and whether the standby path works.
 func (c *Client) State() State {
 	destinations, forced := c.pair.Snapshot()
-	state := State{Forced: forced}
+	state := State{Forced: forced, Spool: c.spoolState()}
 	if c.atlas != nil {
 		state.LookupErr = c.atlas.View().Problem
 	}
 	for _, d := range destinations {
 		status := d.Status()
+		spooled, hindrance := d.Spooled()
 		state.Destinations = append(state.Destinations, DestinationState{
 			Path: d.Path(), Route: status.Route, Pending: status.Pending, StandbyRegion: d.Standby(),
+			Spooled: spooled, SpoolErr: named(hindrance),
 			Primary: linkState(status.Links[failover.Primary]), Secondary: linkState(status.Links[failover.Secondary]),
 			Standby: status.Standby, StandbyErr: named(status.StandbyErr), StandbyProved: status.StandbyAt,
 		})

@@ -123,7 +123,7 @@ func (m *Machine) returnIfAble() {
 	if !stranded && (m.forced || !f.manual && !f.refused && !m.due(f.wellSince.Add(f.holdDown))) {
 		return
 	}
-	if m.primary.stampless() && (stranded || f.markerDone && f.marker != nil) {
+	if m.primary.stampless() && (stranded || m.lasting || f.markerDone && f.marker != nil) {
 		m.markerHome(m.last) // there is no asking, and no order to keep
 	}
 	switch {
@@ -133,6 +133,8 @@ func (m *Machine) returnIfAble() {
 	case m.route == Parked && m.due(m.bypassAt(stranded)):
 		m.switchTo(Bypass, Bypassed, ErrStalled)
 		m.due(m.now.Add(markerPause))
+	case !stranded && m.lasting:
+		m.awaitBacklog()
 	case !stranded:
 		m.parkMarker()
 	}
@@ -205,6 +207,8 @@ func (m *Machine) ping() {
 	pause, number, proves := pingEvery, f.backlog.last, true
 	if f.marker != nil && f.markerDone {
 		pause, number = min(m.now.Sub(f.markerAt)/8+time.Millisecond, pingEvery), f.marker.item.Number
+	} else if m.lasting && f.holding() {
+		pause = firstAllowance
 	}
 	if !m.due(f.askedAt.Add(pause)) {
 		return

@@ -30,6 +30,7 @@ type Machine struct {
 
 	route   Route
 	forced  bool
+	lasting bool    // see [Machine.Resume]
 	last    uint64  // the last number given out
 	pending []*Send // callers' sends by number; finished ones leave from the front
 
@@ -123,6 +124,9 @@ func (m *Machine) flightAnswered(l *link, f *stream.Flight[*Send], err error) {
 	}
 	if l.side == Secondary {
 		m.parkingAnswered(f, err)
+	}
+	if outcome == stream.Refused && m.insisted(l, f, err) {
+		return
 	}
 	for _, it := range f.Items {
 		if s := it.Value; !s.finished {
@@ -219,12 +223,13 @@ func (m *Machine) announce(kind EventKind, cause error) {
 // Status describes the stream as of the last step.
 func (m *Machine) Status() Status {
 	return Status{
-		Route:      m.route,
-		Pending:    m.primary.window.Len() + m.secondary.window.Len() + len(m.failback.held),
-		Backlog:    !m.failback.backlog.empty(),
-		Links:      [2]LinkStatus{m.primary.status(), m.secondary.status()},
-		Standby:    m.canary.standby,
-		StandbyErr: m.canary.err,
-		StandbyAt:  m.canary.provedAt,
+		Route:         m.route,
+		Pending:       m.primary.window.Len() + m.secondary.window.Len() + len(m.failback.held),
+		ParkedThrough: m.failback.backlog.through(),
+		Backlog:       !m.failback.backlog.empty(),
+		Links:         [2]LinkStatus{m.primary.status(), m.secondary.status()},
+		Standby:       m.canary.standby,
+		StandbyErr:    m.canary.err,
+		StandbyAt:     m.canary.provedAt,
 	}
 }

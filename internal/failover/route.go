@@ -123,7 +123,7 @@ func (m *Machine) failWaiting(l *link, through uint64, err error) {
 		if s.item.Number > through {
 			break
 		}
-		if s.window == &l.window {
+		if s.window == &l.window && !s.finished && !s.insists(err) {
 			m.finish(s, err)
 		}
 	}

@@ -32,6 +32,8 @@ type Send struct {
 	Err   error
 	// Parked says that the answer was the secondary's.
 	Parked bool
+	// Insists, if set, says whether the send keeps its place despite a refusal.
+	Insists func(refusal error) bool
 
 	item     stream.Item[*Send]
 	window   *stream.Window[*Send] // nil while held

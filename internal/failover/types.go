@@ -89,10 +89,12 @@ const (
 	Bypassed
 	StandbyHealthy
 	StandbyFailing
+	// SpoolRefused is the driver's: a send that it acknowledged from its own disk was refused.
+	SpoolRefused
 )
 
 func (k EventKind) String() string {
-	return [...]string{"failed over", "failed back", "bypassed", "standby healthy", "standby failing"}[k]
+	return [...]string{"failed over", "failed back", "bypassed", "standby healthy", "standby failing", "spooled send refused"}[k]
 }
 
 // Event is a change, with its cause if it is for the worse.
@@ -150,10 +152,12 @@ type Status struct {
 	// Pending counts the sends that have no answer yet.
 	Pending int
 	// Backlog says that something parked is not yet known to be home.
-	Backlog    bool
-	Links      [2]LinkStatus // by Side
-	Standby    Standby
-	StandbyErr error
+	Backlog bool
+	// ParkedThrough is then the number of the last such send.
+	ParkedThrough uint64
+	Links         [2]LinkStatus // by Side
+	Standby       Standby
+	StandbyErr    error
 	// StandbyAt is when the canary last succeeded.
 	StandbyAt time.Time
 }

@@ -24,17 +24,20 @@ type Destination struct {
 	stop  context.CancelFunc
 	tasks sync.WaitGroup
 
+	spooler *spooler // nil without a spool
+
 	transferQueues int // their number when the stream chose one; only the secondary's opener uses it
 
 	// Guarded by the pair's lock.
 	senders int
 	idle    *time.Timer
 
-	mu      sync.Mutex
-	machine *failover.Machine
-	sides   [2]side // by failover.Side
-	standby string  // the region of the secondary's link, and of the backlog
-	closed  bool
+	mu        sync.Mutex
+	machine   *failover.Machine
+	sides     [2]side // by failover.Side
+	standby   string  // the region of the secondary's link, and of the backlog
+	closed    bool
+	hindrance error // the refusal that a spooled send is waiting out
 	// finishing are the last step's sends, whose callers not have been told yet.
 	finishing []*failover.Send
 
@@ -47,7 +50,13 @@ func newDestination(p *Pair, path string) *Destination {
 		room: semaphore.NewWeighted(int64(p.config.Window)),
 		wake: make(chan struct{}, 1),
 	}
+	if p.config.Spool != nil {
+		d.id = p.config.Spool.Lane(path).Stream
+	}
 	d.machine = failover.New(p.config.Failover, d.id, stream.NewID())
+	if p.config.Spool != nil {
+		d.spooler = newSpooler(d, p.config.Spool.Lane(path))
+	}
 	d.life, d.stop = context.WithCancel(context.Background())
 	for i := range d.sides {
 		d.sides[i].tried = make(chan struct{})
@@ -78,14 +87,20 @@ func (d *Destination) Status() failover.Status {
 
 func (d *Destination) close() {
 	d.update(func() {
-		d.closed = true
-		d.machine.Close()
+		if d.closed = true; d.spooler != nil {
+			d.spooler.signal() // it closes the machine once its callers have their answers
+		} else {
+			d.machine.Close()
+		}
 	})
 }
 
 func (d *Destination) run() {
 	defer d.tasks.Wait()
 	defer d.stop()
+	if d.spooler != nil {
+		d.tasks.Go(d.spooler.run)
+	}
 	timer := time.NewTimer(time.Hour)
 	defer timer.Stop()
 	var effects failover.Effects

@@ -20,6 +20,7 @@ import (
 	"github.com/twinbus/twinbus/internal/entity"
 	"github.com/twinbus/twinbus/internal/failover"
 	"github.com/twinbus/twinbus/internal/remote"
+	"github.com/twinbus/twinbus/internal/spool"
 )
 
 // ErrClosed refuses a send that comes after its sender or pair has closed.
@@ -41,6 +42,10 @@ type Config struct {
 	TransferQueues int
 	// Window bounds the bytes of unanswered sends to one destination; 16 MiB.
 	Window int
+	// Spool, if set, takes every send first, and acknowledges one that no region
+	// has answered within SpoolAfter. Close it after the pair.
+	Spool      *spool.Spool
+	SpoolAfter time.Duration
 	// Linger is how long a destination outlives its last sender; 1 min.
 	Linger time.Duration
 }
@@ -68,6 +73,12 @@ func New(config Config) *Pair {
 	config.Window, config.Linger = cmp.Or(config.Window, 16<<20), cmp.Or(config.Linger, time.Minute)
 	p := &Pair{config: config, regions: map[regionKey]*region{}, destinations: map[string]*Destination{}}
 	p.life, p.end = context.WithCancel(context.Background())
+	if config.Spool != nil {
+		for _, path := range config.Spool.Waiting() {
+			s, _ := p.NewSender(path) // the pair is not closed
+			s.Release()
+		}
+	}
 	return p
 }
 
@@ -104,9 +115,10 @@ func (p *Pair) release(d *Destination) {
 	d.idle = time.AfterFunc(p.config.Linger, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
+		spooled, _ := d.Spooled()
 		switch status := d.Status(); {
 		case p.closed || d.senders > 0 || p.destinations[entity.Fold(d.path)] != d:
-		case status.Backlog || status.Pending > 0:
+		case status.Backlog || status.Pending > 0 || spooled > 0:
 			d.idle.Reset(p.config.Linger)
 		default:
 			delete(p.destinations, entity.Fold(d.path))

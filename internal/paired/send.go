@@ -13,10 +13,11 @@ type Send struct {
 	// OnDone, if set, is called with the answer before Done is closed. It must not block.
 	OnDone func(error)
 
-	state  failover.Send
-	sender *Sender
-	weight int64
-	done   chan struct{}
+	state    failover.Send
+	sender   *Sender
+	weight   int64
+	overdraw bool // the spool's limit does not apply
+	done     chan struct{}
 }
 
 // Done is closed once the send has its answer.
@@ -44,7 +45,13 @@ func (s *Send) Await(ctx context.Context) (answered bool) {
 func (s *Send) awaitOrCancel(ctx context.Context) {
 	if !s.Await(ctx) {
 		d := s.sender.Destination
-		d.update(func() { d.machine.Cancel(&s.state, ctx.Err()) })
+		d.update(func() {
+			if d.spooler != nil {
+				d.spooler.hurry(s)
+			} else {
+				d.machine.Cancel(&s.state, ctx.Err())
+			}
+		})
 		<-s.done
 	}
 }

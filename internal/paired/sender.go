@@ -35,23 +35,35 @@ func (s *Sender) Submit(ctx context.Context, send *Send, messages [][]byte) erro
 	if err := s.room.Acquire(ctx, send.weight); err != nil {
 		return err
 	}
-	var closed bool
+	var err error
 	s.update(func() {
-		if closed = s.closed || s.released; !closed {
+		switch {
+		case s.closed || s.released:
+			err = ErrClosed
+		case s.spooler != nil:
+			err = s.spooler.accept(send, messages)
+		default:
 			s.machine.Submit(time.Now(), &send.state, messages)
 		}
 	})
-	if closed {
+	if err != nil {
 		s.room.Release(send.weight)
-		return ErrClosed
 	}
-	return nil
+	return err
 }
 
 // Send submits messages and waits for the answer. It gives the send up if ctx ends first.
 func (s *Sender) Send(ctx context.Context, messages [][]byte) (Outcome, error) {
-	var send Send
-	if err := s.Submit(ctx, &send, messages); err != nil {
+	return s.send(ctx, new(Send), messages)
+}
+
+// Resend is [Sender.Send] for messages that take room in the spool already.
+func (s *Sender) Resend(ctx context.Context, messages [][]byte) (Outcome, error) {
+	return s.send(ctx, &Send{overdraw: true}, messages)
+}
+
+func (s *Sender) send(ctx context.Context, send *Send, messages [][]byte) (Outcome, error) {
+	if err := s.Submit(ctx, send, messages); err != nil {
 		return Failed, err
 	}
 	send.awaitOrCancel(ctx)
@@ -92,6 +104,14 @@ func (s *Sender) Close(ctx context.Context) {
 func (s *Sender) outstanding() (sends []*Send) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.spooler != nil {
+		for _, c := range s.spooler.callers {
+			if c.sender == s {
+				sends = append(sends, c.Send)
+			}
+		}
+		return sends
+	}
 	for _, state := range append(s.machine.Pending(), s.finishing...) {
 		if send := state.Owner.(*Send); send.sender == s {
 			sends = append(sends, send)
