@@ -130,7 +130,7 @@ linters:
             - pkg: github.com/twinbus/twinbus/primary
         # These reach a broker only over the wire.
         outside-the-broker:
-          files: ["**/client/**", "**/syphon/**", "**/georouter/gateway/**", "**/internal/paired/**", "**/internal/remote/**", "!$test"]
+          files: ["**/client/**", "**/syphon/**", "**/georouter/gateway/**", "**/internal/paired/**", "**/internal/remote/**", "**/internal/rest/**", "!$test"]
           deny:
             - pkg: github.com/twinbus/twinbus/primary
             - pkg: github.com/twinbus/twinbus/secondary
