@@ -96,6 +96,9 @@ func parseResource(urlPath string) (resource, error) {
 	if slices.Contains(segments, "") || entity.PathOf(path) != path {
 		return resource{}, noSuchPath(urlPath)
 	}
+	if strings.HasSuffix(entity.Fold(path), "/messages/head") { // or a GET would answer 200, and pass for a message
+		return resource{}, fault.BadArgument.Errorf("to receive, POST here (which locks a message) or DELETE (which removes it)")
+	}
 	if kind, fixed := fixedPaths[entity.Fold(path)]; fixed {
 		return resource{kind: kind, path: path}, nil
 	}

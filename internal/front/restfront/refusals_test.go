@@ -36,6 +36,7 @@ func TestRefusals(t *testing.T) {
 		{"receiving from a topic", "POST /t/messages/head", "", nil, 400, "topic"},
 		{"receiving sessions", "POST /sessions/messages/head", "", nil, 400, "session"},
 		{"no session id", "POST /sessions/messages", "", nil, 400, "ession"},
+		{"receiving with GET", "GET /q/messages/head", "", nil, 400, "to receive, POST"},
 		{"a bad timeout", "POST /q/messages/head?timeout=-1", "", nil, 400, "whole number"},
 		{"a large body", send, strings.Repeat("x", 256<<10+1), nil, 403, "limit of 262144"},
 		{"large properties", send, "", []string{"Big", strings.Repeat("x", 70<<10)}, 403, "limit 65536"},
