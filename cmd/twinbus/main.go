@@ -48,6 +48,7 @@ func rootCommand() *cobra.Command {
 		drillCommand(),
 		keeperCommand(),
 		syphonCommand(),
+		gatewayCommand(),
 		routerCommand(),
 	)
 	return root

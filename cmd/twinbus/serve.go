@@ -83,12 +83,17 @@ func (f *serveFlags) brokerConfig(cmd *cobra.Command) (primary.Config, error) {
 	}
 	c.Entities.File = cmp.Or(f.entities, c.Entities.File)
 	c.Entities.EnsureQueues = f.queues
+	c.Logger, err = newLogger(f.logLevel)
+	return c, err
+}
+
+// newLogger takes the value of --log-level.
+func newLogger(name string) (*slog.Logger, error) {
 	var level slog.Level
-	if level.UnmarshalText([]byte(f.logLevel)) != nil {
-		return c, fmt.Errorf("--log-level is %q; use debug, info, warn or error", f.logLevel)
+	if level.UnmarshalText([]byte(name)) != nil {
+		return nil, fmt.Errorf("--log-level is %q; use debug, info, warn or error", name)
 	}
-	c.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
-	return c, nil
+	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level})), nil
 }
 
 func (f *serveFlags) serve(cmd *cobra.Command) error {

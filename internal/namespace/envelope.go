@@ -10,30 +10,13 @@ import (
 	"github.com/twinbus/twinbus/internal/stream"
 )
 
-// checkBatch bounds the count as well, since empty messages pass any limit on size.
-func checkBatch(messages [][]byte) error {
-	if len(messages) > stream.MaxMessages {
-		return fault.TooLarge.Errorf("the batch holds %d messages, limit %d; split it", len(messages), stream.MaxMessages)
-	}
-	for i, encoded := range messages {
-		m, err := message.Parse(encoded)
-		if err == nil {
-			err = m.Check()
-		}
-		if err != nil {
-			return fault.Of(err).Errorf("message %d of the batch: %v", i+1, err)
-		}
-	}
-	return nil
-}
-
 // unpack reads an envelope: a batch, or a parked message.
 func (n *Namespace) unpack(envelope *message.Message) (c machine.Enqueue, err error) {
 	c.Messages = envelope.Data()
 	if len(c.Messages) == 0 && !envelope.Value().IsNull() {
 		return c, fault.NotAllowed.Errorf("the body of a batch must be data sections, each holding one encoded message")
 	}
-	if err := checkBatch(c.Messages); err != nil {
+	if err := stream.CheckBatch(c.Messages); err != nil {
 		return c, err
 	}
 	stamps, stamped := envelope.Application.Get(stream.PropertyStamps).Binary()

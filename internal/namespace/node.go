@@ -12,6 +12,7 @@ import (
 	"github.com/twinbus/twinbus/internal/message"
 	"github.com/twinbus/twinbus/internal/sas"
 	"github.com/twinbus/twinbus/internal/shard"
+	"github.com/twinbus/twinbus/internal/stream"
 )
 
 const (
@@ -123,7 +124,7 @@ func (n Node) Schedule(ctx context.Context, messages [][]byte) ([]int64, error) 
 	if err := n.canSchedule(); err != nil {
 		return nil, err
 	}
-	if err := checkBatch(messages); err != nil {
+	if err := stream.CheckBatch(messages); err != nil {
 		return nil, err
 	}
 	result, err := n.shard.Commit(ctx, &machine.Enqueue{Path: n.address.Path, Messages: messages, WantSequences: true})

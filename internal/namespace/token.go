@@ -81,6 +81,11 @@ func (c *Caller) proveSignature(path string, text sas.Secret) (proof, error) {
 	if strings.HasPrefix(token.Resource, "http") && c.ns.isRESTPath(p.scope, path) {
 		p.scope, p.withheld = path, sas.Manage
 	}
+	// A token for the management node can schedule any message, so it may as well
+	// send: it is all that a gateway has, from some SDKs, to schedule in a stream.
+	if path != "" && p.scope == path+"/$management" {
+		p.scope, p.withheld = path, sas.Manage|sas.Listen
+	}
 	if !entity.Covers(p.scope, path) {
 		return p, unauthorized("The token is for %.300q, and does not cover %.300q", p.scope, path)
 	}

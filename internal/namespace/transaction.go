@@ -133,7 +133,7 @@ func (t *Transaction) SetSessionState(r *Receiver, state []byte) error {
 // Schedule adds messages, as [Node.Schedule] takes them. They have no sequence
 // numbers before the commit, so it returns handles, which cancel them as well.
 func (t *Transaction) Schedule(n Node, messages [][]byte) (handles []int64, err error) {
-	if err := cmp.Or(n.canSchedule(), checkBatch(messages)); err != nil {
+	if err := cmp.Or(n.canSchedule(), stream.CheckBatch(messages)); err != nil {
 		return nil, t.add(addition{}, err)
 	}
 	c, size := &machine.Enqueue{Path: n.address.Path}, 0

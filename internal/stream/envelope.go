@@ -47,3 +47,22 @@ func HasSession(messages [][]byte) bool {
 		return ok
 	})
 }
+
+// CheckBatch checks the messages of one send. It bounds the count as well,
+// since empty messages pass any limit on size.
+func CheckBatch(messages [][]byte) error {
+	if len(messages) > MaxMessages {
+		return fault.TooLarge.Errorf("the batch holds %d messages, limit %d; split it", len(messages), MaxMessages)
+	}
+	for i, encoded := range messages {
+		m, err := message.Parse(encoded)
+		if err == nil {
+			err = m.Check()
+		}
+		if err != nil {
+			return fault.Of(err).Errorf("message %d of the batch: %v", i+1, err)
+		}
+	}
+	return nil
+}
+
