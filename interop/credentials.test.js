@@ -6,11 +6,10 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { test } from "node:test";
 import { ServiceBusClient } from "@azure/service-bus";
-import WebSocket from "ws";
+import { overWebSocket, retryOptions } from "./sdk.js";
 import { run, serve } from "./twinbus.js";
 
 const entities = { queues: ["orders", "private"] };
-const retryOptions = { maxRetries: 0 };
 
 /**
  * Runs an OpenID Connect issuer, whose tokens have one app role.
@@ -41,20 +40,20 @@ async function issuer(t, role) {
   };
 }
 
-/**
- * @param {import("node:test").TestContext} t
- * @param {ServiceBusClient} client
- */
-async function reachesOnlyOrders(t, client) {
-  t.after(() => client.close());
-  await client.createSender("orders").sendMessages({ body: "paid" });
-  assert.equal((await client.createReceiver("orders").peekMessages(1))[0].body, "paid");
-  await assert.rejects(client.createSender("private").sendMessages({ body: "paid" }), { code: "UnauthorizedAccess" });
+/** @param {ServiceBusClient} client */
+async function reachesOnlyOrders(client) {
+  try {
+    await client.createSender("orders").sendMessages({ body: "paid" });
+    assert.equal((await client.createReceiver("orders").peekMessages(1))[0].body, "paid");
+    await assert.rejects(client.createSender("private").sendMessages({ body: "paid" }), { code: "UnauthorizedAccess" });
+  } finally {
+    await client.close(); // before its broker is killed, or it waits for ever
+  }
 }
 
 test("a ready-made token", async (t) => {
   const connection = await run(await serve(t, { entities }), ["twinbus", "token", "orders", "--connection-string"]);
-  await reachesOnlyOrders(t, new ServiceBusClient(connection.trim(), { retryOptions }));
+  await reachesOnlyOrders(new ServiceBusClient(connection.trim(), { retryOptions }));
 });
 
 test("a token credential", async (t) => {
@@ -62,6 +61,5 @@ test("a token credential", async (t) => {
   const roles = ["sender", "receiver"].map((role) => ({ role, entity: "orders", claim: "roles", value: "Orders" }));
   const identity = [{ issuer: credential.url, audiences: ["https://servicebus.azure.net"], roles }];
   const broker = await serve(t, { entities, identity });
-  const webSocketOptions = { webSocket: WebSocket, webSocketConstructorOptions: { ca: broker.ca } };
-  await reachesOnlyOrders(t, new ServiceBusClient(broker.address, credential, { retryOptions, webSocketOptions }));
+  await reachesOnlyOrders(new ServiceBusClient(broker.address, credential, overWebSocket(broker.ca)));
 });

@@ -8,7 +8,7 @@ import { createServer } from "node:http";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { test } from "node:test";
-import { run, serve, snippet } from "./twinbus.js";
+import { doors, run, snippet } from "./twinbus.js";
 
 const entities = { queues: ["orders"] };
 
@@ -17,13 +17,6 @@ async function messagesLeft(broker) {
   const script = `curl -sSf -H "Authorization: $(twinbus token orders)" http://${broker.address}/orders`;
   return Number(/<MessageCount>(\d+)/.exec(await run(broker, ["bash", "-c", script]))?.[1]);
 }
-
-test("curl", async (t) => {
-  const broker = await serve(t, { entities });
-  const output = await run(broker, ["bash", "-euo", "pipefail", "-c", snippet("rest.md", "curl", broker)]);
-  assert.equal(output, "two coffees\none tea\n");
-  assert.equal(await messagesLeft(broker), 2);
-});
 
 /**
  * Serves pages from an origin of their own. A page reports by fetching /report?TEXT.
@@ -80,15 +73,24 @@ function browse(t, url) {
   });
 }
 
-for (const { name, listed, want } of [
-  { name: "a page from a listed origin sends and receives", listed: true, want: "two coffees paid 7" },
-  { name: "a page from any other origin is kept out", listed: false, want: "TypeError: Failed to fetch" },
-]) {
-  test(name, { timeout: 60_000 }, async (t) => {
-    const pages = await site(t);
-    const broker = await serve(t, { entities, "cors-origins": [listed ? pages.origin : "https://shop.example"] });
-    const token = (await run(broker, ["twinbus", "token", "orders"])).trim();
-    assert.equal(await pages.open(`const token = ${JSON.stringify(token)};\n${snippet("rest.md", "page", broker)}`), want);
-    assert.equal(await messagesLeft(broker), 0);
+for (const [way, start] of Object.entries(doors)) {
+  test(`curl, ${way}`, async (t) => {
+    const broker = await start(t, { entities });
+    const output = await run(broker, ["bash", "-euo", "pipefail", "-c", snippet("rest.md", "curl", broker)]);
+    assert.equal(output, "two coffees\none tea\n");
+    assert.equal(await messagesLeft(broker), 2);
   });
+
+  for (const { name, listed, want } of [
+    { name: "a page from a listed origin sends and receives", listed: true, want: "two coffees paid 7" },
+    { name: "a page from any other origin is kept out", listed: false, want: "TypeError: Failed to fetch" },
+  ]) {
+    test(`${name}, ${way}`, { timeout: 60_000 }, async (t) => {
+      const pages = await site(t);
+      const broker = await start(t, { entities, "cors-origins": [listed ? pages.origin : "https://shop.example"] });
+      const token = (await run(broker, ["twinbus", "token", "orders"])).trim();
+      assert.equal(await pages.open(`const token = ${JSON.stringify(token)};\n${snippet("rest.md", "page", broker)}`), want);
+      assert.equal(await messagesLeft(broker), 0);
+    });
+  }
 }

@@ -2,17 +2,19 @@
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { run, serve, snippet } from "./twinbus.js";
+import { doors, run, snippet } from "./twinbus.js";
 
 const python = "/usr/bin/python3"; // the one that Debian's package is for
-const queues = ["types", "outcomes", "inbox", "outbox", "orders"];
+const queues = ["types", "outcomes", "inbox", "outbox", "secrets", "orders"];
 
-test("Qpid Proton", async (t) => {
-  const broker = await serve(t, { entities: { queues } });
-  for (const suite of ["Types", "Links", "Transactions"]) {
-    await t.test(suite, async () => void (await run(broker, [python, "proton_test.py", suite])));
-  }
-  await t.test("the snippet in the docs", async () => {
-    assert.equal(await run(broker, [python, "-c", snippet("other-clients.md", "proton", broker)]), "two coffees\n");
+for (const [way, start] of Object.entries(doors)) {
+  test(`Qpid Proton, ${way}`, async (t) => {
+    const broker = await start(t, { entities: { queues } });
+    for (const suite of ["Types", "Links", "Transactions"]) {
+      await t.test(suite, async () => void (await run(broker, [python, "proton_test.py", suite])));
+    }
+    await t.test("the snippet in the docs", async () => {
+      assert.equal(await run(broker, [python, "-c", snippet("other-clients.md", "proton", broker)]), "two coffees\n");
+    });
   });
-});
+}

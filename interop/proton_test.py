@@ -39,10 +39,9 @@ def encoded(value: Any) -> bytes:
     return bytes(data.encode())
 
 
-def connect(password: str = os.environ["KEY"]) -> Any:
-    return BlockingConnection(
-        "amqp://" + os.environ["TWINBUS_ADDRESS"], timeout=20, reconnect=False,
-        user=os.environ["KEY_NAME"], password=password, allowed_mechs="PLAIN", allow_insecure_mechs=True)
+def connect(scheme: str = "amqp", **changes: Any) -> Any:
+    options = dict(user=os.environ["KEY_NAME"], password=os.environ["KEY"], allowed_mechs="PLAIN", allow_insecure_mechs=True)
+    return BlockingConnection(f"{scheme}://{os.environ['TWINBUS_ADDRESS']}", timeout=20, reconnect=False, **options | changes)
 
 
 class Connected(unittest.TestCase):
@@ -110,9 +109,18 @@ class Links(Connected):
         self.assertEqual(seen, [("good", 0), ("good", 0), ("good", 1), ("bad", 0)])
         self.assertEqual(self.drain("outcomes/$DeadLetterQueue"), ["bad"])
 
+    def test_tls(self) -> None:
+        trust = p.SSLDomain(p.SSLDomain.MODE_CLIENT)
+        trust.set_trusted_ca_db(os.environ["TWINBUS_CA"])
+        trust.set_peer_authentication(p.SSLDomain.VERIFY_PEER_NAME)
+        secure = connect("amqps", ssl_domain=trust, virtual_host="localhost", allow_insecure_mechs=False)
+        self.addCleanup(secure.close)
+        secure.create_sender("secrets").send(p.Message(body="private"))
+        self.assertEqual(self.drain("secrets"), ["private"])
+
     def test_refusals(self) -> None:
         with self.assertRaisesRegex((p.ConnectionException, ConnectionClosed), "unauthorized"):
-            connect("wrong")
+            connect(password="wrong")
         with self.assertRaisesRegex(LinkDetached, "amqp:not-found"):
             self.connection.create_sender("missing")
         with self.assertRaises((SendException, LinkDetached)):

@@ -2,34 +2,13 @@
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { ServiceBusAdministrationClient, ServiceBusClient } from "@azure/service-bus";
-import WebSocket from "ws";
-import { run, serve, snippet } from "./twinbus.js";
+import { ServiceBusAdministrationClient } from "@azure/service-bus";
+import { bodies, receive, retryOptions, transports } from "./sdk.js";
+import { doors, run, serve, snippet } from "./twinbus.js";
 
 /**
- * @typedef {import("@azure/service-bus").ServiceBusReceiver} Receiver
- * @typedef {import("@azure/service-bus").ServiceBusReceivedMessage} Received
- * @typedef {{ client: ServiceBusClient, admin: ServiceBusAdministrationClient, name: string }} Bus
+ * @typedef {{ client: import("@azure/service-bus").ServiceBusClient, admin: ServiceBusAdministrationClient, name: string }} Bus
  */
-
-const retryOptions = { maxRetries: 0 }; // so that no fault hides
-
-/**
- * @param {Receiver} receiver
- * @param {number} count
- */
-async function receive(receiver, count) {
-  const messages = /** @type {Received[]} */ ([]);
-  while (messages.length < count) {
-    const more = await receiver.receiveMessages(count - messages.length, { maxWaitTimeInMs: 20_000 });
-    assert.notEqual(more.length, 0, `only ${messages.length} of ${count} messages came`);
-    messages.push(...more);
-  }
-  return messages;
-}
-
-/** @param {{ body: unknown }[]} messages */
-const bodies = (messages) => messages.map((m) => m.body);
 
 /**
  * @param {Bus} bus
@@ -159,40 +138,37 @@ const features = {
   },
 };
 
-test("over TCP and WebSocket", { timeout: 90_000 }, async (t) => {
-  const broker = await serve(t);
-  const admin = new ServiceBusAdministrationClient(broker.plain, { retryOptions });
-  const webSocketOptions = { webSocket: WebSocket, webSocketConstructorOptions: { ca: broker.ca } };
-  const transports = {
-    tcp: () => new ServiceBusClient(broker.plain, { retryOptions }),
-    websocket: () => new ServiceBusClient(broker.secure, { retryOptions, webSocketOptions }),
-  };
-  for (const [transport, connect] of Object.entries(transports)) {
-    for (const [feature, check] of Object.entries(features)) {
-      await t.test(`${feature}, over ${transport}`, async (t) => {
-        const client = connect();
-        t.after(() => client.close());
-        await check({ client, admin, name: `${feature}-${transport}` });
-      });
+for (const [way, start] of Object.entries(doors)) {
+  test(`the SDK, ${way}`, { timeout: 90_000 }, async (t) => {
+    const broker = await start(t, { entities: {} });
+    const admin = new ServiceBusAdministrationClient(broker.plain, { retryOptions });
+    for (const [transport, connect] of Object.entries(transports)) {
+      for (const [feature, check] of Object.entries(features)) {
+        await t.test(`${feature}, over ${transport}`, async (t) => {
+          const client = connect(broker, broker.ca);
+          t.after(() => client.close());
+          await check({ client, admin, name: `${feature}-${transport}` });
+        });
+      }
     }
-  }
-});
+  });
 
-test("the admin client", async (t) => {
-  const admin = new ServiceBusAdministrationClient((await serve(t)).plain, { retryOptions });
-  const userMetadata = `<b>"a" & 'b'</b>`;
-  for (const name of ["a", "b", "c"]) await admin.createQueue(name, { userMetadata, maxDeliveryCount: 3 });
-  await assert.rejects(admin.createQueue("a"), { code: "MessageEntityAlreadyExistsError" });
-  await admin.updateQueue({ ...(await admin.getQueue("a")), lockDuration: "PT30S", forwardTo: "b" });
-  const a = await admin.getQueue("a");
-  assert.deepEqual([a.lockDuration, a.maxDeliveryCount, a.userMetadata], ["PT30S", 3, userMetadata]);
-  assert.match(a.forwardTo ?? "", /\/b$/);
-  const pages = [];
-  for await (const page of admin.listQueues().byPage({ maxPageSize: 2 })) pages.push(page.map((q) => q.name));
-  assert.deepEqual(pages, [["a", "b"], ["c"]]);
-  await admin.deleteQueue("c");
-  assert.equal(await admin.queueExists("c"), false);
-});
+  test(`the admin client, ${way}`, async (t) => {
+    const admin = new ServiceBusAdministrationClient((await start(t, { entities: {} })).plain, { retryOptions });
+    const userMetadata = `<b>"a" & 'b'</b>`;
+    for (const name of ["a", "b", "c"]) await admin.createQueue(name, { userMetadata, maxDeliveryCount: 3 });
+    await assert.rejects(admin.createQueue("a"), { code: "MessageEntityAlreadyExistsError" });
+    await admin.updateQueue({ ...(await admin.getQueue("a")), lockDuration: "PT30S", forwardTo: "b" });
+    const a = await admin.getQueue("a");
+    assert.deepEqual([a.lockDuration, a.maxDeliveryCount, a.userMetadata], ["PT30S", 3, userMetadata]);
+    assert.match(a.forwardTo ?? "", /\/b$/);
+    const pages = [];
+    for await (const page of admin.listQueues().byPage({ maxPageSize: 2 })) pages.push(page.map((q) => q.name));
+    assert.deepEqual(pages, [["a", "b"], ["c"]]);
+    await admin.deleteQueue("c");
+    assert.equal(await admin.queueExists("c"), false);
+  });
+}
 
 test("the snippet in the docs", async (t) => {
   const broker = await serve(t, { entities: { queues: ["orders"] } });

@@ -18,6 +18,8 @@ export const key = { name: "root", key: "interop-secret" };
 export class Server {
   address = "127.0.0.1:0";
   dir = mkdtempSync(join(tmpdir(), "twinbus-interop-"));
+  /** The authority that signed its certificate. */
+  caFile = join(this.dir, "twinbus-data/ca.pem");
   /** @type {import("node:child_process").ChildProcess | undefined} */
   #process;
   #log = "";
@@ -80,7 +82,7 @@ export class Server {
   }
 
   get ca() {
-    return readFileSync(join(this.dir, "twinbus-data/ca.pem"));
+    return readFileSync(this.caFile);
   }
 }
 
@@ -92,6 +94,34 @@ export class Server {
 export function serve(owner, config) {
   return new Server(owner, "serve", { keys: [{ ...key, rights: ["manage"] }], ...config }).start();
 }
+
+/**
+ * Starts a broker, its secondary, and a gateway before them.
+ * @param {Owner} owner
+ * @param {{ entities: object, "cors-origins"?: string[] }} config
+ */
+export async function regions(owner, config) {
+  const home = await serve(owner, { namespace: "home", ...config });
+  const partner = { namespace: "home", connection: home.plain };
+  const away = await new Server(owner, "serve", { namespace: "away", "secondary-for": [partner] }).start();
+  await away.logged(/following the partner's catalog/);
+  const certificate = join(home.dir, "twinbus-data/server.key");
+  const gateway = new Server(owner, "gateway", {
+    namespace: "home",
+    primary: `amqp://${home.address}`,
+    secondary: `amqp://${away.address}`,
+    tls: { cert: certificate, key: certificate },
+    "cors-origins": config["cors-origins"],
+  });
+  gateway.caFile = home.caFile;
+  return { home, gateway: await gateway.start() };
+}
+
+/**
+ * The two ways in, each of which starts what it needs.
+ * @type {Record<string, (...args: Parameters<typeof regions>) => Promise<Server>>}
+ */
+export const doors = { directly: serve, "through the gateway": async (owner, config) => (await regions(owner, config)).gateway };
 
 /**
  * Runs a program that must succeed, with the broker's connection string in its environment, and returns its output.
@@ -106,6 +136,7 @@ export function run(broker, [program, ...args]) {
     PYTHONDONTWRITEBYTECODE: "1",
     TWINBUS_CONNECTION_STRING: broker.plain,
     TWINBUS_ADDRESS: broker.address,
+    TWINBUS_CA: broker.caFile,
     KEY_NAME: key.name,
     KEY: key.key,
     no_proxy: "*",
