@@ -1,7 +1,10 @@
 package georouter
 
 import (
+	"crypto/x509"
+	"encoding/pem"
 	"io"
+	"log/slog"
 	"net/http"
 	"strings"
 	"testing"
@@ -10,9 +13,13 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/twinbus/twinbus/internal/control"
+	"github.com/twinbus/twinbus/internal/datadir"
 	"github.com/twinbus/twinbus/internal/drillpoint"
 	"github.com/twinbus/twinbus/internal/gossip"
+	"github.com/twinbus/twinbus/internal/localcert"
+	"github.com/twinbus/twinbus/internal/lookup"
 	"github.com/twinbus/twinbus/internal/sas"
+	"github.com/twinbus/twinbus/internal/trust"
 	"github.com/twinbus/twinbus/primary"
 )
 
@@ -57,11 +64,11 @@ func TestRealBrokers(t *testing.T) {
 		t.Cleanup(func() { _ = b.Close() })
 		return b
 	}
-	expect := func(lookup, address string) {
+	expect := func(ranked, address string) {
 		t.Helper()
 		eventually(t, func() bool {
 			_, answer := ask(router, "127.0.0.1", "")
-			return summary(answer) == lookup && describe(exchange(t, "udp", router.DNSAddr(), query("devices", dns.TypeA, ""))) == "NOERROR, "+address
+			return summary(answer) == ranked && describe(exchange(t, "udp", router.DNSAddr(), query("devices", dns.TypeA, ""))) == "NOERROR, "+address
 		})
 	}
 	call := func(b *primary.Broker, method, path string, in any) error {
@@ -102,6 +109,26 @@ func TestRealBrokers(t *testing.T) {
 	_, metrics := get(t, router.OpsAddr(), "/metrics")
 	if status != http.StatusOK || !strings.Contains(metrics, `health="unwritable",namespace="shop-us",region="us"} 1`) || strings.Contains(metrics, "twinbus_gossip_dropped_total 0") {
 		t.Errorf("health %d, and metrics:\n%s", status, metrics)
+	}
+}
+
+func TestLookupOverTLS(t *testing.T) {
+	dir := datadir.Dir(t.TempDir())
+	issuer, err := localcert.Open(dir, []string{"127.0.0.1"}, slog.New(slog.DiscardHandler))
+	if err != nil {
+		t.Fatal(err)
+	}
+	pair, _ := issuer.GetCertificate(nil)
+	key, _ := x509.MarshalPKCS8PrivateKey(pair.PrivateKey)
+	if err := dir.Write("both.pem", append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: pair.Certificate[0]}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...)); err != nil {
+		t.Fatal(err)
+	}
+	c := Config{Gossip: Gossip{Keys: []string{gossip.NewKey()}}, TLS: &Certificate{dir.Path("both.pem"), dir.Path("both.pem")}}
+	trusting, _ := trust.File(dir.Path(datadir.CA))
+	client, _ := lookup.NewClient([]string{"https://" + serve(t, c, func() []gossip.Status { return world("") }).Addr()}, trusting)
+	defer client.Close()
+	if answer, err := client.Lookup(t.Context(), lookup.Query{}); err != nil || summary(answer) != "asia eu-central eu-west us" {
+		t.Errorf("got %q, %v", summary(answer), err)
 	}
 }
 

@@ -45,7 +45,7 @@ type Member struct {
 	keysFailing bool
 
 	joining sync.Map // the seeds and addresses being tried now
-	failing sync.Map // those whose failure has been logged
+	failing sync.Map // when the failure of each was logged
 
 	life    context.Context
 	stop    context.CancelFunc
@@ -121,7 +121,8 @@ func (m *Member) tuning(network memberlist.Transport) *memberlist.Config {
 	c.Delegate, c.Events, c.Logger = delegate{m}, delegate{m}, log.New(libraryLog{m}, "", 0)
 	// An indirect ping is two long round trips, and must fit in what the timeout leaves.
 	c.ProbeInterval, c.ProbeTimeout = 2*time.Second, 700*time.Millisecond
-	c.GossipInterval = 100 * time.Millisecond
+	// With the preset's four sends of each piece of news, a member now and then misses one.
+	c.GossipInterval, c.RetransmitMult = 100*time.Millisecond, 16
 	// This is how a region's card reaches a router that has no direct path to it.
 	c.PushPullInterval = 5 * time.Second
 	c.TCPTimeout = 5 * time.Second

@@ -51,17 +51,16 @@ func (n *network) cut(severed bool, these, those []*Member) {
 	}
 }
 
-func (p *port) reach(address string) (to *port, lost bool) {
+// reach returns nil if nobody listens there.
+func (p *port) reach(address string) (to *port, severed, lost bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if from := p.address.String(); p.ports[from] != p || p.cuts[[2]string{from, address}] {
-		return nil, true
-	}
-	return p.ports[address], p.random.Float64() < p.loss
+	from := p.address.String()
+	return p.ports[address], p.ports[from] != p || p.cuts[[2]string{from, address}], p.random.Float64() < p.loss
 }
 
 func (p *port) WriteTo(packet []byte, address string) (time.Time, error) {
-	if to, lost := p.reach(address); to != nil && !lost {
+	if to, severed, lost := p.reach(address); to != nil && !severed && !lost {
 		packet = slices.Clone(packet)
 		time.AfterFunc(p.delay, func() {
 			select {
@@ -74,12 +73,14 @@ func (p *port) WriteTo(packet []byte, address string) (time.Time, error) {
 }
 
 func (p *port) DialTimeout(address string, timeout time.Duration) (net.Conn, error) {
-	to, _ := p.reach(address)
-	if to == nil {
+	to, severed, _ := p.reach(address)
+	if severed {
 		time.Sleep(timeout)
 		return nil, errors.New("timed out")
 	}
-	time.Sleep(4 * p.delay)
+	if time.Sleep(4 * p.delay); to == nil {
+		return nil, errors.New("refused")
+	}
 	near, far := net.Pipe()
 	to.streams <- far
 	return near, nil

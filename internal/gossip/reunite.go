@@ -12,11 +12,17 @@ import (
 const (
 	reuniteEvery = time.Second
 	resolveLimit = 5 * time.Second
+	warnEvery    = time.Hour
 )
 
 // reunite contacts whoever is missing. Left alone, memberlist stops talking to the dead after
 // half a minute, and the halves of a split would never meet again.
 func (m *Member) reunite() {
+	for target, warned := range m.failing.Range {
+		if time.Since(warned.(time.Time)) > warnEvery {
+			m.failing.Delete(target)
+		}
+	}
 	peers, cards := m.roster.peers(), m.roster.cards(time.Now())
 	present := func(address netip.AddrPort) bool {
 		return slices.ContainsFunc(peers, func(p peer) bool { return p.address == address })
@@ -51,7 +57,7 @@ func (m *Member) meet(address netip.AddrPort) {
 }
 
 // attempt works on a target in the background, unless the last attempt at it is still going,
-// so that a silent member delays no other. It logs only the first of a run of failures.
+// so that a silent member delays no other. It logs a run of failures once in warnEvery.
 func (m *Member) attempt(target any, work func() error) {
 	if _, busy := m.joining.LoadOrStore(target, true); busy {
 		return
@@ -60,7 +66,7 @@ func (m *Member) attempt(target any, work func() error) {
 		defer m.joining.Delete(target)
 		if err := work(); err == nil {
 			m.failing.Delete(target)
-		} else if _, logged := m.failing.LoadOrStore(target, true); !logged && m.life.Err() == nil {
+		} else if _, logged := m.failing.LoadOrStore(target, time.Now()); !logged && m.life.Err() == nil {
 			m.logger.Warn("cannot gossip with a member; will keep trying", "member", target, "error", strings.Join(strings.Fields(err.Error()), " "))
 		}
 	})

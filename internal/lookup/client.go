@@ -47,6 +47,8 @@ func NewClient(routers []string, tlsConfig *tls.Config) (*Client, error) {
 	}
 	// No proxy is used: a router would rank for the proxy's address.
 	c := &Client{http: &http.Client{Transport: &http.Transport{TLSClientConfig: tlsConfig.Clone(), IdleConnTimeout: time.Minute}}}
+	// No router redirects, and one that seemed to could lead from TLS to plain text.
+	c.http.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	for _, router := range routers {
 		address, err := url.Parse(router)
 		if err != nil || address.Host == "" || address.Scheme != "http" && address.Scheme != "https" {
