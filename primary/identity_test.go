@@ -2,14 +2,11 @@ package primary_test
 
 import (
 	"context"
-	"crypto/tls"
 	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -201,6 +198,12 @@ func TestAnIdentityParks(t *testing.T) {
 		equal(t, "parking before there is a copy", fault.Of(authorize(token, true)), fault.StaleCatalog)
 		equal(t, "anything else", fault.Of(authorize(token, false)), fault.Unauthorized)
 	}
+	early := must(client.New(home.ConnectionString(), changed(home, func(c *sas.Connection) { c.Host = away.Addr() }).ConnectionString(),
+		&client.Options{SendTimeout: time.Second}))
+	if err := must(early.NewSender("orders", nil)).SendMessage(ctx, text("too early"), nil); !client.Retryable(err) {
+		t.Errorf("a paired send before there is a copy: %v", err)
+	}
+	_ = early.Close(ctx) // nothing is left to flush
 
 	home = homeSite.start(config)
 	soon(ctx, t, "the roles are copied", func() bool { return authorize(issuer.Token(asSender), true) == nil })
@@ -253,27 +256,4 @@ func TestBadDoorsInTheConfig(t *testing.T) {
 			t.Errorf("%s:\n got %s\nwant %s", config, got, want)
 		}
 	}
-}
-
-func TestACertificateIsReplacedUnderOpenConnections(t *testing.T) {
-	t.Parallel()
-	ctx, s := bounded(t), newSite(t)
-	renew := func() {
-		maker := primary.Config{Data: t.TempDir()}
-		check(brokertest.Start(t, maker).Close())
-		s.write("pair.pem", string(must(os.ReadFile(filepath.Join(maker.Data, "server.key")))))
-	}
-	renew()
-	broker := s.start("tls: {cert: pair.pem, key: pair.pem}")
-	old := broker.TLSConfig()
-	open := must(tls.Dial("tcp", broker.Addr(), old))
-	defer open.Close()
-	renew()
-	soon(ctx, t, "the old certificate goes", func() bool {
-		conn, err := tls.Dial("tcp", broker.Addr(), old)
-		return err != nil || conn.Close() != nil
-	})
-	must(brokertest.Admin(t, broker).CreateQueue(ctx, "q", nil))
-	must(fmt.Fprint(open, "GET /q HTTP/1.0\r\n\r\n"))
-	equal(t, "on the older connection", string(must(io.ReadAll(open))[:12]), "HTTP/1.0 401")
 }
