@@ -130,7 +130,7 @@ linters:
             - pkg: github.com/twinbus/twinbus/primary
         # These reach a broker only over the wire.
         outside-the-broker:
-          files: ["**/client/**", "**/syphon/**", "**/georouter/gateway/**", "**/internal/paired/**", "**/internal/remote/**", "**/internal/rest/**", "!$test"]
+          files: ["**/client/**", "**/syphon/**", "**/internal/paired/**", "**/internal/remote/**", "**/internal/rest/**", "!$test"]
           deny:
             - pkg: github.com/twinbus/twinbus/primary
             - pkg: github.com/twinbus/twinbus/secondary
@@ -141,6 +141,13 @@ linters:
             - pkg: github.com/twinbus/twinbus/internal/dispatch
             - pkg: github.com/twinbus/twinbus/internal/machine
             - pkg: github.com/twinbus/twinbus/internal/wal
+        gateway:
+          files: ["**/georouter/gateway/**", "!$test"]
+          deny:
+            - pkg: github.com/twinbus/twinbus/primary
+            - pkg: github.com/twinbus/twinbus/secondary
+            - pkg: github.com/twinbus/twinbus/internal/front
+            - pkg: github.com/twinbus/twinbus/internal/namespace
         syphon:
           files: ["**/syphon/**", "!$test"]
           deny:

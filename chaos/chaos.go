@@ -74,6 +74,7 @@ type access struct {
 	namespace, queue   string // namespace is "" if the brokers can tell it
 	primary, secondary string // the senders' connection strings
 	receivers          remote.Config
+	sidecars           []sidecar // by sender, if the scenario has gateways
 }
 
 // Run runs a drill, and leaves nothing behind. A broken promise is in the

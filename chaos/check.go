@@ -41,7 +41,7 @@ func (s *Scenario) Check() error {
 	if most := s.Expect.MaxFailovers; most != nil {
 		err = cmp.Or(err, within("expect.max-failovers", *most, s.Expect.MinFailovers, maxSteps))
 	}
-	if err = cmp.Or(err, s.checkFaults(), s.checkRouting()); err != nil {
+	if err = cmp.Or(err, s.checkFaults(), s.checkRouting(), s.checkGateway()); err != nil {
 		return err
 	}
 	longest := int((s.length() + s.Patience).Seconds()) + 1

@@ -70,6 +70,9 @@ func (s *Scenario) suitsDeployment() error {
 	if s.Routing != nil {
 		return errors.New("routing needs regions and routers that are built for the drill")
 	}
+	if s.Gateway != nil {
+		return errors.New("gateways need regions that are built for the drill")
+	}
 	for i, f := range s.Faults {
 		switch {
 		case f.target() != targetPrimary && f.target() != targetSecondary:

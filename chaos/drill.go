@@ -29,6 +29,7 @@ type drill struct {
 	ledger   *ledger.Ledger
 	journal  *journal
 	senders  []sender
+	stock    []stockSender // in their place, if the scenario has gateways
 
 	life context.Context           //nolint:containedctx // ends if the drill is interrupted or breaks down
 	zero atomic.Pointer[time.Time] // when the load began
@@ -72,6 +73,7 @@ func (d *drill) run(ctx context.Context) (*Report, error) {
 	if err := d.awaitStandby(ctx); err != nil {
 		return nil, err
 	}
+	helpers.Go(func() { d.watchGateways(ctx) })
 	if err := d.sendThroughFaults(ctx); err != nil {
 		stop(err)
 	}

@@ -32,6 +32,7 @@ type regions struct {
 	processes map[string]*process.Process
 	brokers   map[string]sas.Connection // direct, past the proxies
 	proxies   map[hop]*impair.Proxy
+	sidecars  []sidecar
 	pool      pool // empty unless the scenario has routing
 }
 
@@ -59,6 +60,9 @@ func buildRegions(ctx context.Context, s *Scenario, executable, logs string) (st
 	}
 	if err = r.lay(ctx); err == nil {
 		err = start(ctx)
+	}
+	if err == nil {
+		err = r.startGateways(ctx)
 	}
 	if err != nil {
 		return nil, errors.Join(err, r.close())
@@ -154,7 +158,7 @@ func (r *regions) launch(ctx context.Context, name, command string, config setti
 
 func (r *regions) access() access {
 	a := access{
-		queue:   localQueue,
+		queue: localQueue, sidecars: r.sidecars,
 		primary: r.connection(fromSenders, targetPrimary).Reveal(), secondary: r.connection(fromSenders, targetSecondary).Reveal(),
 		receivers: remote.Config{Connection: r.connection(fromReceivers, targetPrimary)},
 	}

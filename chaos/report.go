@@ -164,10 +164,14 @@ func (r *Report) describeScope(s *Scenario, st stage) {
 	if load.Sessions > 0 {
 		queue = fmt.Sprintf("%d sessions of one queue", load.Senders*load.Sessions)
 	}
+	senders := "paired Go clients with default settings"
+	if s.Gateway != nil {
+		senders = "clients of the stock Go SDK with retries off, each through a gateway of its own"
+	}
 	r.Tested = []string{
 		st.setting(),
-		fmt.Sprintf("%d paired Go clients with default settings, sending to %s: about %d messages a second of %d bytes, %s in each send.",
-			load.Senders, queue, load.Rate, load.Size, span(1, load.Batch)),
+		fmt.Sprintf("%d %s, sending to %s: about %d messages a second of %d bytes, %s in each send.",
+			load.Senders, senders, queue, load.Rate, load.Size, span(1, load.Batch)),
 	}
 	for _, f := range s.Faults {
 		played := "Fault: " + f.String()

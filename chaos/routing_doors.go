@@ -117,7 +117,7 @@ func (s strike) explains(a absence) bool {
 
 // checkRouting holds each door to one absence for each strike, and to no other.
 func (r *Report) checkRouting(limits *Routing, strikes []strike, doors []*door, conditions string) {
-	for _, s := range strikes {
+	for n, s := range strikes {
 		var leave, back time.Duration
 		var failure string
 		for _, d := range doors {
@@ -129,7 +129,7 @@ func (r *Report) checkRouting(limits *Routing, strikes []strike, doors []*door, 
 				leave, back = max(leave, a.from.Sub(s.began)), max(back, a.until.Sub(s.ended))
 			}
 		}
-		r.check("Rerouted", true, failure == "" && leave <= limits.Leave && back <= limits.Return, "%v: %s", s.Fault, cmp.Or(failure,
+		r.check(fmt.Sprint("Reroute ", n+1), true, failure == "" && leave <= limits.Leave && back <= limits.Return, "%v: %s", s.Fault, cmp.Or(failure,
 			fmt.Sprintf("out of every answer in %v, limit %v; back in %v, limit %v", ledger.Millis(leave), limits.Leave, ledger.Millis(back), limits.Return)))
 	}
 	var asked, unanswered, dropped int

@@ -16,11 +16,11 @@ func TestRoutingVerdicts(t *testing.T) {
 		broken   string
 	}{
 		{"in time", []absence{{targetPrimary, at(12), at(25)}}, ""},
-		{"slow to leave", []absence{{targetPrimary, at(13), at(25)}}, "Rerouted"},
-		{"slow to return", []absence{{targetPrimary, at(12), at(27)}}, "Rerouted"},
-		{"never leaves", nil, "Rerouted"},
-		{"never returns", []absence{{region: targetPrimary, from: at(12)}}, "Rerouted"},
-		{"offered while dead", []absence{{targetPrimary, at(11), at(15)}, {targetPrimary, at(16), at(22)}}, "Rerouted, Not dropped"},
+		{"slow to leave", []absence{{targetPrimary, at(13), at(25)}}, "Reroute 1"},
+		{"slow to return", []absence{{targetPrimary, at(12), at(27)}}, "Reroute 1"},
+		{"never leaves", nil, "Reroute 1"},
+		{"never returns", []absence{{region: targetPrimary, from: at(12)}}, "Reroute 1"},
+		{"offered while dead", []absence{{targetPrimary, at(11), at(15)}, {targetPrimary, at(16), at(22)}}, "Reroute 1, Not dropped"},
 		{"another region leaves", []absence{{targetPrimary, at(12), at(25)}, {"third", at(12), at(25)}}, "Not dropped"},
 	} {
 		var r Report

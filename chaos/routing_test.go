@@ -18,7 +18,7 @@ func TestRoutersNoticeAFrozenRegion(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if r.Lost > 0 || !slices.ContainsFunc(r.Checks, func(c chaos.Check) bool { return c.Name == "Rerouted" && c.Verdict == chaos.Held }) {
+	if r.Lost > 0 || !slices.ContainsFunc(r.Checks, func(c chaos.Check) bool { return c.Name == "Reroute 1" && c.Verdict == chaos.Held }) {
 		t.Errorf("%+v\n%+v", r.Checks, r.Events)
 	}
 }

@@ -31,6 +31,8 @@ type Scenario struct {
 	Expect  Expect  `yaml:"expect"`
 	// Routing is nil in a drill without routers.
 	Routing *Routing `yaml:"routing"`
+	// Gateway is nil in a drill whose senders use the Go client.
+	Gateway *Gateway `yaml:"gateway"`
 }
 
 // Regions describe what a drill builds. A drill on a running deployment builds nothing.

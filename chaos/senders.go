@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
+
 	"github.com/twinbus/twinbus/chaos/ledger"
 	"github.com/twinbus/twinbus/client"
 )
@@ -20,6 +22,9 @@ type sender struct {
 }
 
 func (d *drill) openSenders() error {
+	if d.scenario.Gateway != nil {
+		return d.openStockSenders()
+	}
 	a := d.stage.access()
 	for i := range d.scenario.Load.Senders {
 		c, err := client.New(a.primary, a.secondary, &client.Options{
@@ -45,6 +50,9 @@ func (d *drill) closeSenders() {
 	for _, s := range d.senders {
 		closing.Go(func() { _ = s.client.Close(ctx) }) // every send has had its answer
 	}
+	for _, s := range d.stock {
+		closing.Go(func() { _ = s.client.Close(ctx) })
+	}
 }
 
 func (s sender) state() (state client.DestinationState) {
@@ -56,6 +64,9 @@ func (s sender) state() (state client.DestinationState) {
 
 // awaitStandby waits until every sender's canary has been round by the secondary and the syphon.
 func (d *drill) awaitStandby(ctx context.Context) error {
+	if d.scenario.Gateway != nil {
+		return d.awaitGateways(ctx)
+	}
 	var state client.DestinationState
 	ready := d.await(ctx, d.scenario.Patience, func() bool {
 		for _, s := range d.senders {
@@ -81,7 +92,7 @@ func (d *drill) sendOn(ctx context.Context, lane ledger.Lane) {
 	load := d.scenario.Load
 	random := rand.New(rand.NewPCG(d.scenario.Seed, uint64(lane.Sender+1)<<32|uint64(lane.Index)))
 	perMessage := float64(time.Second) * float64(load.Senders*load.lanesPerSender()) / float64(load.Rate)
-	for due := d.now(); ; {
+	for due := max(d.now(), d.scenario.joinsAt(int(lane.Sender))); ; {
 		count := 1 + random.IntN(load.Batch)
 		due = max(due, d.now()-time.Second) + time.Duration(2*random.Float64()*perMessage*float64(count))
 		if !sleep(ctx, due-d.now()) {
@@ -111,13 +122,30 @@ func (d *drill) send(lane ledger.Lane, count int) {
 }
 
 func (d *drill) transmit(ctx context.Context, lane ledger.Lane, send ledger.Send) error {
-	s := d.senders[lane.Sender]
+	if d.scenario.Gateway != nil {
+		return d.transmitStock(ctx, lane, send)
+	}
+	return transmitBy(ctx, d.senders[lane.Sender].Sender, d.scenario, lane, send)
+}
+
+// anySender is the client's sender or the SDK's, each with its own type of batch.
+type anySender[B any] interface {
+	SendMessage(context.Context, *azservicebus.Message, *azservicebus.SendMessageOptions) error
+	NewMessageBatch(context.Context, *azservicebus.MessageBatchOptions) (B, error)
+	SendMessageBatch(context.Context, B, *azservicebus.SendMessageBatchOptions) error
+}
+
+type anyBatch interface {
+	AddMessage(*azservicebus.Message, *azservicebus.AddMessageOptions) error
+}
+
+func transmitBy[B anyBatch](ctx context.Context, s anySender[B], scenario *Scenario, lane ledger.Lane, send ledger.Send) error {
 	if send.Count == 1 {
-		return s.SendMessage(ctx, d.scenario.compose(send.First, lane), nil)
+		return s.SendMessage(ctx, scenario.compose(send.First, lane), nil)
 	}
 	batch, err := s.NewMessageBatch(ctx, nil)
 	for i := 0; i < send.Count && err == nil; i++ {
-		err = batch.AddMessage(d.scenario.compose(send.First+ledger.ID(i), lane), nil)
+		err = batch.AddMessage(scenario.compose(send.First+ledger.ID(i), lane), nil)
 	}
 	if err != nil {
 		return err

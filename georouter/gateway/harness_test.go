@@ -62,7 +62,7 @@ func newWorld(tb testing.TB, setups ...setup) *world {
 		first.Keys = append(first.Keys, primary.Key{Name: right, Key: secretOf(right), Rights: []string{right}})
 	}
 	quiet := slog.New(slog.DiscardHandler)
-	config := gateway.Config{Namespace: namespace, Ops: "0", Logger: slog.New(slog.NewTextHandler(tb.Output(), nil))}
+	config := gateway.Config{Namespace: namespace, Ops: "0", Logger: slog.New(slog.NewTextHandler(tb.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))}
 	for _, change := range setups {
 		change(w, &first, &config)
 	}

@@ -158,4 +158,3 @@ func TestPreference(t *testing.T) {
 		w.equal("received", bodiesOf(w.take(must(w.sdk("listen").NewReceiverForQueue("orders", nil)), 2)), "[a b]")
 	}, func(_ *world, first *primary.Config, _ *gateway.Config) { first.Stamps = new(false) })
 }
-

@@ -166,7 +166,7 @@ func (v *verifier) either(ctx context.Context, ask func(context.Context, failove
 			return a.credential, nil
 		}
 		if hedge(); stream.IsVerdict(a.err) {
-			defer time.AfterFunc(secondOpinion, cancel).Stop() //nolint:gocritic // twice at most
+			defer time.AfterFunc(secondOpinion, cancel).Stop()
 		}
 	}
 	for _, err := range errs {

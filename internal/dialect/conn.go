@@ -114,7 +114,7 @@ func (c *Conn) authenticate(credentials amqp.Credentials) error {
 	}
 	err := c.handler.SignIn(name, sas.Secret(secret))
 	if err != nil {
-		c.server.condition(err)
+		c.server.refusals.WithLabelValues(string(fault.Of(err))).Inc()
 	}
 	return err
 }

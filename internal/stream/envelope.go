@@ -65,4 +65,3 @@ func CheckBatch(messages [][]byte) error {
 	}
 	return nil
 }
-
