@@ -12,6 +12,7 @@ import (
 	"github.com/twinbus/twinbus/internal/config"
 	"github.com/twinbus/twinbus/internal/control"
 	"github.com/twinbus/twinbus/internal/datadir"
+	"github.com/twinbus/twinbus/internal/fault"
 	"github.com/twinbus/twinbus/internal/gossip"
 	"github.com/twinbus/twinbus/internal/listener"
 	"github.com/twinbus/twinbus/internal/lookup"
@@ -87,6 +88,9 @@ func (b *Broker) ownEndpoint() (e lookup.Endpoint, err error) {
 // offerDrain must come before the ports open, and joinPool after.
 func (b *Broker) offerDrain() error {
 	if b.config.Gossip == nil {
+		b.routes[DrainPath] = control.Handle(b.requireManage, func(context.Context, Drain) (Drain, error) {
+			return Drain{}, fault.BadArgument.Errorf("this broker's config has no gossip section, so no router sends anyone to it")
+		})
 		return nil
 	}
 	b.drain.dir = b.dir

@@ -1,12 +1,24 @@
 package primary_test
 
 import (
+	"net/http"
 	"strings"
 	"testing"
 
+	"github.com/twinbus/twinbus/internal/brokertest"
+	"github.com/twinbus/twinbus/internal/control"
 	"github.com/twinbus/twinbus/internal/gossip"
+	"github.com/twinbus/twinbus/internal/sas"
 	"github.com/twinbus/twinbus/primary"
 )
+
+func TestDrainNeedsGossip(t *testing.T) {
+	connection, _ := sas.ParseConnection(brokertest.Start(t, primary.Config{}).ConnectionString())
+	err := control.Client{Connection: connection}.Call(t.Context(), http.MethodPost, primary.DrainPath, primary.Drain{Draining: true}, nil)
+	if err == nil || !strings.Contains(err.Error(), "no gossip section") {
+		t.Errorf("got %v", err)
+	}
+}
 
 func TestBadRegion(t *testing.T) {
 	keys := []string{gossip.NewKey()}
