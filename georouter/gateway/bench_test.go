@@ -11,6 +11,7 @@ import (
 
 	"github.com/twinbus/twinbus/georouter/gateway"
 	"github.com/twinbus/twinbus/internal/brokertest"
+	"github.com/twinbus/twinbus/primary"
 )
 
 // BenchmarkSend compares the stock SDK's sends to the broker and through a gateway.
@@ -30,7 +31,7 @@ func BenchmarkSend(b *testing.B) {
 
 // benchDoor leaves out the tests' proxies, which would slow only the gateway.
 func benchDoor(b *testing.B, road string) door {
-	w := newWorld(b)
+	w := newWorld(b, func(_ *world, first *primary.Config, _ *gateway.Config) { first.Entities.Queues[0].MaxSizeMB = 5120 })
 	if road == "direct" {
 		return at(w.primary.Addr(), "manage")
 	}

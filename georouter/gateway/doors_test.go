@@ -40,6 +40,12 @@ func TestHTTP(t *testing.T) {
 		w.equal("too large", w.status("POST", "/orders/messages", token, strings.Repeat("x", 300<<10)) >= http.StatusBadRequest, true)
 		w.holds("orders", "a", "b", "c", "d")
 	})
+	scenario(t, "a token that cannot send does not borrow from one of the same key", func(w *world) {
+		w.equal("the sender", w.status("POST", "/orders/messages", tokenFor("manage", "orders", time.Hour), "a"), http.StatusCreated)
+		listener := tokenFor("manage", "orders?rights=listen", time.Minute)
+		w.equal("the listener", w.status("POST", "/orders/messages", listener, "b"), http.StatusUnauthorized)
+		w.holds("orders", "a")
+	})
 	scenario(t, "a receive passes home, and keeps the spelling of properties", func(w *world) {
 		token, base := tokenFor("manage", "", time.Hour), "http://"+w.gateway.Addr()
 		sent, _ := w.request("POST", base+"/orders/messages", token, "hello", "orderId", `"7"`, "Origin", "https://shop.example") //nolint:bodyclose // request has

@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	sdkadmin "github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus/admin"
+
 	"github.com/twinbus/twinbus/internal/amqp"
 	"github.com/twinbus/twinbus/internal/amqp/codec"
 	"github.com/twinbus/twinbus/internal/brokertest"
@@ -75,11 +77,39 @@ func TestRights(t *testing.T) {
 	})
 	scenario(t, "a token for the management node alone schedules during an outage, and cannot listen", func(w *world) {
 		p := w.holding("manage", "orders/$management", time.Hour)
-		w.refused(second(p.receiver("orders", true)), amqp.Unauthorized)
+		widened := w.stranger()
+		w.ok(widened.put("orders", tokenFor("manage", "orders/$management", time.Hour)))
+		w.refused(second(widened.receiver("orders", true)), amqp.Unauthorized)
 		end := w.outage()
 		w.ok(second(p.manage("orders", "", "schedule-message", scheduling("parked")).reply()))
 		end()
 		w.holds("orders", "parked")
+	})
+	scenario(t, "a credential is dropped only long after its last token", func(w *world) {
+		post := func(body string) {
+			w.equal("the status", w.status("POST", "/orders/messages", tokenFor("send", "", time.Hour), body), http.StatusCreated)
+		}
+		post("a")
+		w.gateway.Tidy(w.ctx, time.Now().Add(2*time.Hour))
+		w.awaitMetric("twinbus_gateway_credentials 1")
+		w.gateway.Tidy(w.ctx, time.Now().Add(48*time.Hour))
+		w.awaitMetric("twinbus_gateway_credentials 0")
+		post("b")
+		w.holds("orders", "a", "b")
+	})
+	scenario(t, "a deleted key stops working, though its token is remembered", func(w *world) {
+		admin, rule := brokertest.Admin(w, w.primary), sdkadmin.AuthorizationRule{
+			KeyName: new("own"), PrimaryKey: new(secretOf("own")), AccessRights: []sdkadmin.AccessRight{sdkadmin.AccessRightSend},
+		}
+		must(admin.UpdateQueue(w.ctx, "orders", sdkadmin.QueueProperties{AuthorizationRules: []sdkadmin.AuthorizationRule{rule}}, nil))
+		token, s := tokenFor("own", "orders", time.Hour), must(w.signedIn("own").sender("orders"))
+		w.ok(s.send("", "by key"))
+		w.equal("before", w.status("POST", "/orders/messages", token, "by token"), http.StatusCreated)
+		rule.PrimaryKey = new("another")
+		must(admin.UpdateQueue(w.ctx, "orders", sdkadmin.QueueProperties{AuthorizationRules: []sdkadmin.AuthorizationRule{rule}}, nil))
+		w.refused(s.send("", "refused"), "Unauthorized access") // in doubt, if it crosses the broker's detach
+		w.equal("afterwards", w.status("POST", "/orders/messages", token, "refused") >= http.StatusBadRequest, true)
+		w.holds("orders", "by key", "by token")
 	})
 	scenario(t, "an entity made after a refusal is found at once", func(w *world) {
 		p := w.signedIn("manage")

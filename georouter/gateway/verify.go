@@ -165,6 +165,9 @@ func (v *verifier) either(ctx context.Context, ask func(context.Context, failove
 		if errs[a.side] = a.err; a.err == nil {
 			return a.credential, nil
 		}
+		if a.side == failover.Primary && errors.Is(a.err, fault.NotFound) {
+			return a.credential, a.err // about the entity, which a secondary judges only at the attach
+		}
 		if hedge(); stream.IsVerdict(a.err) {
 			defer time.AfterFunc(secondOpinion, cancel).Stop()
 		}
