@@ -14,7 +14,7 @@ const entities = { queues: ["orders"] };
 
 /** @param {import("./twinbus.js").Server} broker */
 async function messagesLeft(broker) {
-  const script = `curl -sSf -H "Authorization: $(twinbus token orders)" http://${broker.address}/orders`;
+  const script = `curl -sSf -H "Authorization: $(twinbus token orders --rights manage)" http://${broker.address}/orders`;
   return Number(/<MessageCount>(\d+)/.exec(await run(broker, ["bash", "-c", script]))?.[1]);
 }
 
@@ -34,7 +34,10 @@ async function site(t) {
     </script>`);
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
-  t.after(() => server.close().closeAllConnections());
+  t.after(() => {
+    server.close();
+    server.closeAllConnections();
+  });
   const { port } = /** @type {import("node:net").AddressInfo} */ (server.address());
   const origin = `http://localhost:${port}`;
   return {

@@ -188,17 +188,11 @@ func convertKeys(keys []Key) ([]sas.Key, error) {
 	converted := make([]sas.Key, len(keys))
 	for i, k := range keys {
 		at := config.Item("keys", i)
-		converted[i] = sas.Key{Name: k.Name, Primary: sas.Secret(k.Key), Secondary: sas.Secret(k.SecondaryKey)}
-		for _, name := range k.Rights {
-			right, err := sas.ParseRight(name)
-			if err != nil {
-				return nil, config.At(at+".rights", err)
-			}
-			if right == sas.Manage {
-				right = sas.AllRights
-			}
-			converted[i].Rights |= right
+		rights, err := sas.ParseRights(k.Rights)
+		if err != nil {
+			return nil, config.At(at+".rights", err)
 		}
+		converted[i] = sas.Key{Name: k.Name, Primary: sas.Secret(k.Key), Secondary: sas.Secret(k.SecondaryKey), Rights: rights}
 		if k.Key != strings.TrimSpace(k.Key) || k.SecondaryKey != strings.TrimSpace(k.SecondaryKey) {
 			return nil, config.At(at, errors.New("the secret starts or ends with a space or a line break, which a connection string cannot carry"))
 		}

@@ -44,6 +44,7 @@ identity:
   - {role: sender, claim: scp, value: bus.send}
   - {role: receiver, entity: events/subscriptions/audit, claim: realm_access.roles, value: auditor}
   - {role: owner, entity: events, claim: resource_access.bus.example.roles, value: admin}
+  - {role: owner, entity: events/subscriptions/billing, claim: sub, value: biller}
 `, issuer.URL, issuer.CAFile)
 }
 
@@ -83,6 +84,7 @@ func TestBearerTokens(t *testing.T) {
 		{"a scope", order, issuer.Token(claims{"scp": "profile bus.send"}), "201", ""},
 		{"a realm role", audit, auditor, "201", ""},
 		{"a client role", "GET /events/subscriptions", eventsOwner, "200", "billing"},
+		{"the rules of an owner's subscription", "GET /events/subscriptions/billing/rules/$Default", issuer.Token(claims{"sub": "biller"}), "200", "TrueFilter"},
 		{"an owner", "GET /$Resources/Queues", issuer.Token(asOwner), "200", "orders"},
 		{"the audience with a slash", order, owner("aud", identitytest.Audience+"/"), "201", ""},
 
@@ -90,6 +92,7 @@ func TestBearerTokens(t *testing.T) {
 		{"a sender managing", "DELETE /orders", issuer.Token(asSender), "401", "'Manage'"},
 		{"a queue whose name starts alike", "POST /orders/archive/messages", issuer.Token(asSender), "401", "has a role on"},
 		{"another subscription", "POST /events/subscriptions/billing/messages/head", auditor, "401", "has a role on"},
+		{"another subscription's rules", "GET /events/subscriptions/audit/rules", issuer.Token(claims{"sub": "biller"}), "401", "has a role on"},
 		{"beyond an owner's entity", "GET /$Resources/AuthorizationRules", eventsOwner, "401", "has a role on"},
 		{"the value in another claim", order, issuer.Token(claims{"groups": []string{"Orders.Send"}, "sub": "1234"}), "401", "has a role on"},
 		{"too many groups", order, issuer.Token(claims{"hasgroups": true}), "401", "left out its groups"},

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/twinbus/twinbus/internal/certfile"
 	"github.com/twinbus/twinbus/internal/config"
 	"github.com/twinbus/twinbus/internal/control"
 	"github.com/twinbus/twinbus/internal/entity"
@@ -86,8 +87,8 @@ func (f *syphonFile) opsTLS() (*tls.Config, error) {
 	if f.Certificate == nil {
 		return nil, nil
 	}
-	pair, err := tls.LoadX509KeyPair(f.Certificate.Cert, f.Certificate.Key)
-	return &tls.Config{Certificates: []tls.Certificate{pair}}, err
+	pair, err := certfile.Open(f.Certificate.Cert, f.Certificate.Key, f.Logger)
+	return &tls.Config{GetCertificate: pair.GetCertificate}, err
 }
 
 // guard admits whoever holds the syphon's own key to the secondary, which has Manage.
@@ -97,7 +98,7 @@ func (f *syphonFile) guard(text sas.Secret) error {
 	if err != nil || time.Now().After(token.Expires) {
 		return fault.Unauthorized
 	}
-	if text.Equal(own.Signature) || own.Key != "" && token.SignedWith(own.Key) && entity.PathOf(token.Resource) == "" {
+	if text.Equal(own.Signature) || own.Key != "" && token.SignedWith(own.Key) && entity.PathOf(token.Resource) == "" && token.Withheld == 0 {
 		return nil
 	}
 	return fault.Unauthorized

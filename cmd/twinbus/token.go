@@ -14,6 +14,7 @@ import (
 type tokenFlags struct {
 	targetFlags
 	key                     string
+	rights                  []string
 	life                    time.Duration
 	namespace, asConnection bool
 }
@@ -24,17 +25,18 @@ func tokenCommand() *cobra.Command {
 		Use:   "token ENTITY",
 		Short: "Make an expiring token for a device or a web page",
 		Long: `Make a token for a queue, topic or subscription, to send as an Authorization
-header. It has the rights of the key that signs it, so choose that with --key.
-Nothing is sent to the broker.
+header. It has those of --rights that the key which signs it has too. Nothing
+is sent to the broker.
 
 ` + connectionHelp,
-		Example: `  twinbus token orders --config twinbus.yaml --key shop --expires 24h
+		Example: `  twinbus token orders --config twinbus.yaml --rights send --expires 24h
   twinbus token events/subscriptions/audit --connection-string`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: f.run,
 	}
 	f.register(cmd)
 	cmd.Flags().StringVar(&f.key, "key", "", "`name` of a key in the config (default: the first with Manage)")
+	cmd.Flags().StringSliceVar(&f.rights, "rights", []string{"send", "listen"}, "what the token may do: a `list` of send, listen and manage")
 	cmd.Flags().DurationVar(&f.life, "expires", time.Hour, "how long the token lasts")
 	cmd.Flags().BoolVar(&f.namespace, "all-entities", false, "cover the whole namespace, in place of ENTITY")
 	cmd.Flags().BoolVar(&f.asConnection, "connection-string", false, "print a connection string that holds the token, for an SDK")
@@ -57,6 +59,12 @@ func (f *tokenFlags) run(cmd *cobra.Command, args []string) error {
 	if f.life < time.Second {
 		return fmt.Errorf("--expires is %v; it must be at least 1s", f.life)
 	}
+	rights, err := sas.ParseRights(f.rights)
+	if err != nil {
+		return fmt.Errorf("--rights: %w", err)
+	} else if rights == 0 {
+		return errors.New("--rights is empty; use manage, send or listen")
+	}
 	signer, err := f.signer()
 	if err != nil {
 		return err
@@ -64,7 +72,7 @@ func (f *tokenFlags) run(cmd *cobra.Command, args []string) error {
 	if signer.Signature != "" {
 		return errors.New("the connection string holds a token, and only a key can sign another")
 	}
-	signer.Signature = signer.Token(path, time.Now().Add(f.life))
+	signer.Signature = signer.Token(sas.Limit(path, rights), time.Now().Add(f.life))
 	text := string(signer.Signature)
 	if f.asConnection {
 		text = signer.Reveal()

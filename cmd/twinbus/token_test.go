@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+
+	"github.com/twinbus/twinbus/internal/sas"
 )
 
 func tokensAndReload(s shell) {
@@ -24,6 +26,17 @@ func tokensAndReload(s shell) {
 	s.fails("token -c bus.yaml /", "not a valid name")
 	s.fails("token -c bus.yaml a --expires 0s", "at least 1s")
 	s.fails("token -c bus.yaml a --key nobody", `no key called "nobody"`)
+	s.fails("token -c bus.yaml a --rights write", `"write" is not a right`)
+	write("sender", s.run("token -c bus.yaml a --rights send --connection-string"))
+	s.run("send --connection-file sender a hello")
+	s.fails("receive --connection-file sender a", "'Listen'")
+	for flags, want := range map[string]sas.Rights{"": sas.Manage, " --rights manage": 0} {
+		token, err := sas.ParseToken(sas.Secret(s.run("token -c bus.yaml a" + flags)))
+		if err != nil || token.Withheld != want {
+			s.t.Errorf("token%s withholds %q, want %q: %v", flags, token.Withheld, want, err)
+		}
+	}
+
 	const sign = "token -c bus.yaml a --key device --connection-string"
 	write("device", s.run(sign))
 	s.run("send --connection-file device a hello")

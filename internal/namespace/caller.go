@@ -40,6 +40,7 @@ type grant struct {
 type terms struct {
 	expires  time.Time
 	withheld sas.Rights
+	alone    bool // it covers nothing beneath its scope but the management node
 }
 
 type credential struct {

@@ -14,7 +14,8 @@ import (
 
 // nameCredentials names what a verified token has proved, in each namespace
 // where it has. A name is the same in every region, and for every renewal.
-func (n *Namespace) nameCredentials(text sas.Secret, proved []credential) stream.Credentials {
+func (n *Namespace) nameCredentials(text sas.Secret, p proof) stream.Credentials {
+	proved := p.credentials
 	holder := digest("key", proved[0].name, string(proved[0].secret))
 	if token, err := identity.Peek(text); err == nil {
 		holder = digest("identity", token.Issuer, token.Subject)
@@ -27,6 +28,9 @@ func (n *Namespace) nameCredentials(text sas.Secret, proved []credential) stream
 	names := stream.Credentials{}
 	for namespace, fingerprints := range grounds {
 		slices.Sort(fingerprints)
+		if p.withheld&sas.Send != 0 { // or a gateway would send for it on another caller's token
+			fingerprints = append(fingerprints, "cannot send")
+		}
 		names[strings.ToLower(namespace)] = stream.Credential{Holder: holder, Grounds: digest(fingerprints...)}
 	}
 	return names

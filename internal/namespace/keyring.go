@@ -112,5 +112,7 @@ func ancestry(path string) iter.Seq[string] {
 // hold slashes, so a key on "orders" must not reach a queue "orders/archive".
 func owns(owner, path string) bool {
 	rest, beneath := strings.CutPrefix(path, owner)
-	return owner == "" || beneath && (rest == "" || strings.HasPrefix(rest, "/$") || entity.Covers("/subscriptions", rest))
+	_, _, subscription := entity.SplitSubscription(owner) // no other entity's name can start with one's
+	return owner == "" || beneath && (rest == "" || strings.HasPrefix(rest, "/$") ||
+		entity.Covers("/subscriptions", rest) || subscription && entity.Covers("/rules", rest))
 }

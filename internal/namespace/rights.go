@@ -2,6 +2,7 @@ package namespace
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/twinbus/twinbus/internal/entity"
@@ -31,6 +32,9 @@ func (c *Caller) find(partner, path string, right sas.Rights) (grant, bool) {
 		grants := c.grants[scope]
 		c.mu.Unlock()
 		for _, g := range grants {
+			if g.alone && strings.TrimSuffix(path, "/$management") != scope {
+				continue
+			}
 			if g.partner == partner && !g.expired(now) && owns(g.owner, path) && c.ns.rights(g.credential)&^g.withheld&right != 0 {
 				return g, true
 			}

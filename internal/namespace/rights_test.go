@@ -112,3 +112,16 @@ func TestTheManagerOfOneEntityListsNoOther(t *testing.T) {
 		b.refused(err, fault.Unauthorized)
 	})
 }
+
+// A token for a URL or a management node names no parent of anything else.
+func TestATokenForOneDoorReachesNoOtherEntity(t *testing.T) {
+	scenario(t, func(b *broker) {
+		b.create(entity.Topic, "t", nil)
+		for _, resource := range []string{"https://host/t/messages", "sb://host/t/$management"} {
+			c, err := signIn(b.Namespace, rootKey, resource, "t")
+			b.must(errors.Join(err, c.Can("t", sas.Send), c.Can("t/$management", sas.Send)))
+			b.refused(c.Can("t/Subscriptions/s", sas.Listen), fault.Unauthorized)
+			b.refused(c.Can("t/archive", sas.Send), fault.Unauthorized)
+		}
+	})
+}

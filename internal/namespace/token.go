@@ -42,7 +42,7 @@ func (c *Caller) AddToken(audience string, text sas.Secret) (TokenInfo, error) {
 		return TokenInfo{}, err
 	}
 	info := c.ns.tokenInfo(p.credentials)
-	info.Expires, info.Credentials = p.expires, c.ns.nameCredentials(text, p.credentials)
+	info.Expires, info.Credentials = p.expires, c.ns.nameCredentials(text, p)
 	return info, nil
 }
 
@@ -72,19 +72,24 @@ type proof struct {
 	terms
 }
 
+// narrow turns proof for one of an entity's doors into proof for that entity alone.
+func (p *proof) narrow(path string, withheld sas.Rights) {
+	p.scope, p.alone, p.withheld = path, true, p.withheld|withheld
+}
+
 func (c *Caller) proveSignature(path string, text sas.Secret) (proof, error) {
 	token, err := sas.ParseToken(text)
 	if err != nil {
 		return proof{}, unauthorized("%v", err)
 	}
-	p := proof{scope: c.scopeOf(token.Resource), terms: terms{expires: token.Expires}}
+	p := proof{scope: c.scopeOf(token.Resource), terms: terms{expires: token.Expires, withheld: token.Withheld}}
 	if strings.HasPrefix(token.Resource, "http") && c.ns.isRESTPath(p.scope, path) {
-		p.scope, p.withheld = path, sas.Manage
+		p.narrow(path, sas.Manage)
 	}
 	// A token for the management node can schedule any message, so it may as well
 	// send: it is all that a gateway has, from some SDKs, to schedule in a stream.
 	if path != "" && p.scope == path+"/$management" {
-		p.scope, p.withheld = path, sas.Manage|sas.Listen
+		p.narrow(path, sas.Manage|sas.Listen)
 	}
 	if !entity.Covers(p.scope, path) {
 		return p, unauthorized("The token is for %.300q, and does not cover %.300q", p.scope, path)

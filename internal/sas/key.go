@@ -46,6 +46,20 @@ func ParseRight(name string) (Rights, error) {
 	return 0, fmt.Errorf("%q is not a right; use manage, send or listen", name)
 }
 
+// ParseRights reads a list of rights, in which Manage stands for all.
+func ParseRights(names []string) (rights Rights, err error) {
+	for _, name := range names {
+		right, err := ParseRight(name)
+		if err != nil {
+			return 0, err
+		}
+		if rights |= right; right == Manage {
+			rights = AllRights
+		}
+	}
+	return rights, nil
+}
+
 // Names lists the rights as Service Bus spells them.
 func (r Rights) Names() (names []string) {
 	for i, name := range rightNames {

@@ -16,6 +16,8 @@ const (
 	tokenPrefix = "SharedAccessSignature "
 	// lastSecond, in the year 9999, keeps a far-off expiry from overflowing.
 	lastSecond = 253402300799
+	// rightsQuery ends a resource with the only rights that its token has, where the signature covers them.
+	rightsQuery = "?rights="
 )
 
 // Token is a parsed shared access signature, not yet verified.
@@ -24,6 +26,8 @@ type Token struct {
 	// Resource is the URI that the token covers, with everything beneath it.
 	Resource string
 	Expires  time.Time
+	// Withheld are the rights of its key that the token does not pass on.
+	Withheld Rights
 
 	// The signature covers these two byte for byte as the token spells them.
 	resource, expiry string
@@ -37,6 +41,14 @@ func Sign(resource, keyName string, secret Secret, expires time.Time) Secret {
 	signature := base64.StdEncoding.EncodeToString(mac(secret, resource, expiry))
 	return Secret(fmt.Sprintf("%ssr=%s&sig=%s&se=%s&skn=%s",
 		tokenPrefix, resource, url.QueryEscape(signature), expiry, url.PathEscape(keyName)))
+}
+
+// Limit returns a resource whose tokens have no rights but these, whatever key signs them.
+func Limit(resource string, rights Rights) string {
+	if rights == AllRights {
+		return resource
+	}
+	return resource + rightsQuery + strings.Join(rights.Names(), ",")
 }
 
 // ParseToken reads a token. Its errors never quote the token.
@@ -66,6 +78,13 @@ func ParseToken(text Secret) (Token, error) {
 	t.Expires = time.Unix(min(max(seconds, 0), lastSecond), 0)
 	if t.Resource, err = url.QueryUnescape(t.resource); err != nil || t.Resource == "" {
 		return Token{}, errors.New("the token's resource (sr) is missing or badly escaped")
+	}
+	if _, names, limited := strings.Cut(t.Resource, rightsQuery); limited {
+		rights, err := ParseRights(strings.Split(names, ","))
+		if err != nil {
+			return Token{}, errors.New("the token's resource (sr) names a right other than manage, send and listen")
+		}
+		t.Withheld = AllRights &^ rights
 	}
 	// PathUnescape, because some clients leave a '+' as it is.
 	if t.KeyName, err = url.PathUnescape(keyName); err != nil || t.KeyName == "" {
