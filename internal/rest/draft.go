@@ -28,6 +28,7 @@ type settable struct {
 	To                      *string `json:",omitempty"`
 	ReplyTo                 *string `json:",omitempty"`
 	ContentType             *string `json:",omitempty"`
+	ContentEncoding         *string `json:",omitempty"`
 	PartitionKey            *string `json:",omitempty"`
 	ViaPartitionKey         *string `json:",omitempty"`
 	ScheduledEnqueueTimeUtc string  `json:",omitempty"`
@@ -39,7 +40,7 @@ type settable struct {
 func (s *settable) fields() []**string {
 	return []**string{
 		message.ID: &s.MessageID, message.To: &s.To, message.Subject: &s.Label, message.ReplyTo: &s.ReplyTo,
-		message.CorrelationID: &s.CorrelationID, message.ContentType: &s.ContentType,
+		message.CorrelationID: &s.CorrelationID, message.ContentType: &s.ContentType, message.ContentEncoding: &s.ContentEncoding,
 		message.SessionID: &s.SessionID, message.ReplyToSessionID: &s.ReplyToSessionID,
 	}
 }
@@ -54,6 +55,9 @@ func draftFromHeaders(r *http.Request) (d draft, err error) {
 	joined := func(name string) string { return strings.Join(r.Header.Values(name), ", ") }
 	if contentType := r.Header.Get("Content-Type"); contentType != "" {
 		d.ContentType = &contentType
+	}
+	if encoding := joined("Content-Encoding"); encoding != "" {
+		d.ContentEncoding = &encoding
 	}
 	d.custom = map[string]any{}
 	spellings := headercase.Spellings(r)
@@ -118,12 +122,12 @@ func (d *draft) encode(bodySize int) ([]byte, error) {
 		switch {
 		case field == nil || *field == nil:
 			m.Properties = codec.AppendNull(m.Properties)
-		case message.Field(f) != message.ContentType:
+		case message.Field(f) != message.ContentType && message.Field(f) != message.ContentEncoding:
 			m.Properties = codec.AppendString(m.Properties, **field)
 		case printable(**field):
 			m.Properties = codec.AppendSymbol(m.Properties, **field)
 		default:
-			return nil, fault.BadArgument.Errorf("the content type must be printable ASCII")
+			return nil, fault.BadArgument.Errorf("the content type and encoding must be printable ASCII")
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(d.custom)) {

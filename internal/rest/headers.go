@@ -21,11 +21,13 @@ var (
 		cdn-loop clear-site-data connection cookie date dnt early-data etag expect expect-ct expires forwarded from host
 		http2-settings keep-alive last-modified link location max-forwards nel origin permissions-policy pragma
 		range referer referrer-policy refresh report-to reporting-endpoints retry-after save-data server server-timing
-		servicebusauthorization set-cookie strict-transport-security te timing-allow-origin trailer transfer-encoding
+		servicebusauthorization servicebusdlqsupplementaryauthorization servicebussupplementaryauthorization
+		set-cookie strict-transport-security te timing-allow-origin trailer transfer-encoding
 		true-client-ip upgrade upgrade-insecure-requests user-agent userproperties vary via www-authenticate
-		x-api-key x-content-type-options x-csrf-token x-frame-options x-real-ip x-requested-with x-sendfile x-xsrf-token`)
+		x-access-token x-api-key x-content-type-options x-csrf-token x-frame-options x-functions-key x-real-ip
+		x-authorization x-requested-with x-sendfile x-xsrf-token`)
 	reservedPrefixes = strings.Fields(`
-		accept- access-control- cf- content- cross-origin- if- proxy- sec- x-accel- x-amzn- x-arr- x-auth- x-azure-
+		accept- access-control- cf- content- cross-origin- if- ocp-apim- proxy- sec- x-accel- x-amz- x-amzn- x-arr- x-auth- x-azure-
 		x-client-cert x-envoy- x-forwarded- x-goog- x-ms-client-principal x-ms-token- x-original-`)
 
 	// browserPriority is what browsers put in Priority, which is also a popular name for a property.

@@ -124,12 +124,14 @@ func parseBatch(body []byte) (send Send, err error) {
 }
 
 func parseItem(decoder *json.Decoder) ([]byte, error) {
-	var item struct {
+	var item *struct {
 		Body                             string
 		BrokerProperties, UserProperties json.RawMessage
 	}
 	if err := decoder.Decode(&item); err != nil {
 		return nil, explainJSON("the message", err)
+	} else if item == nil {
+		return nil, fault.BadArgument.Errorf("the message must be a JSON object")
 	}
 	d := draft{custom: map[string]any{}}
 	if err := d.read(item.BrokerProperties, item.UserProperties); err != nil {

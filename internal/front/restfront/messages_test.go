@@ -39,7 +39,8 @@ func TestSDKReceivesWhatHTTPSent(t *testing.T) {
 			`"PartitionKey":"s","ReplyToSessionId":"rs","TimeToLive":90.5,"Unknown":1}`,
 		"orderId", "7", "SKU", `"7"`, "price", "2.0", "paid", "true", "zip", "01234", "huge", "12345678901234567890", "note", "plain é",
 		"due", `"Sun, 06 Nov 1994 08:49:37 GMT"`, "Priority", "High", "UserProperties", `{"with space": null}`,
-		"Cookie", "a=secret", "X-Forwarded-For", "127.0.0.2", "Sec-Fetch-Mode", "cors")
+		"Cookie", "a=secret", "X-Forwarded-For", "127.0.0.2", "Sec-Fetch-Mode", "cors",
+		"Ocp-Apim-Subscription-Key", "secret", "X-Amz-Security-Token", "secret", "ServiceBusSupplementaryAuthorization", "secret")
 	m := s.viaSDK()
 	same(t, "fields", []string{string(m.Body), *m.ContentType, m.MessageID, *m.CorrelationID, *m.Subject, *m.To, *m.ReplyTo, *m.SessionID, *m.PartitionKey, *m.ReplyToSessionID},
 		[]string{"\x00\xff", "image/png", "m", "c", "café", "to", "re", "s", "s", "rs"})
@@ -118,6 +119,18 @@ func TestBodiesThatAreNotBytes(t *testing.T) {
 		got := s.expect(200, "DELETE /q/messages/head", "")
 		same(t, "body", []any{got.body, got.broker(t)["BodyEncoding"]}, []any{tc.want, tc.encoding})
 	}
+}
+
+// Without its encoding, a compressed body would pass for one of its content type.
+func TestContentEncodingStaysWithTheBody(t *testing.T) {
+	t.Parallel()
+	s := start(t)
+	for range 2 {
+		s.expect(201, "POST /q/messages", "packed", "Content-Encoding", "gzip")
+	}
+	same(t, "by AMQP", s.viaSDK().RawAMQPMessage.Properties.ContentEncoding != nil, true)
+	got := s.expect(200, "DELETE /q/messages/head", "")
+	same(t, "by HTTP", []any{got.body, got.broker(t)["ContentEncoding"], got.Get("Content-Encoding")}, []any{"packed", "gzip", ""})
 }
 
 func TestBatchAndSchedule(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/twinbus/twinbus/internal/brokertest"
+	"github.com/twinbus/twinbus/internal/sas"
 )
 
 func TestRefusals(t *testing.T) {
@@ -51,6 +52,7 @@ func TestRefusals(t *testing.T) {
 		{"an empty batch", send, `[]`, batch, 400, "at least one"},
 		{"a batch cut short", send, `[{"Body": "a"}`, batch, 400, "JSON"},
 		{"two batches", send, `[{"Body": "a"}][{"Body": "b"}]`, batch, 400, "one JSON array"},
+		{"a null in a batch", send, `[{"Body": "a"}, null]`, batch, 400, "message 2 of the batch"},
 		{"a misspelt Body", send, `[{"Body": "a"}, {"Data": "b"}]`, batch, 400, "message 2 of the batch"},
 		{"an object for a Body", send, `[{"Body": {}}]`, batch, 400, "Body in the message cannot be a JSON object"},
 		{"too many messages", send, "[" + strings.Repeat("{},", 1<<16) + "{}]", batch, 403, "more than 65535"},
@@ -84,6 +86,19 @@ func TestTokenForTheURL(t *testing.T) {
 	must(brokertest.Admin(t, s).CreateQueue(t.Context(), "q/messages", nil))(t)
 	s.expect(401, "POST /q/messages", "", "Authorization", forURL)
 	s.expect(201, "POST /q/messages/messages", "", "Authorization", forURL)
+}
+
+func TestTokenWithFewerRightsThanItsKey(t *testing.T) {
+	t.Parallel()
+	s := start(t)
+	forPage := token("root", sas.Limit("q", sas.Send|sas.Listen), time.Hour)
+	s.expect(201, "POST /q/messages", "", "Authorization", forPage)
+	s.expect(200, "DELETE /q/messages/head", "", "Authorization", forPage)
+	s.expect(401, "DELETE /q", "", "Authorization", forPage)
+	s.expect(401, "DELETE /q", "", "Authorization", strings.Replace(forPage, "Send", "Manage", 1))
+	s.expect(401, "POST /q/messages", "", "Authorization", token("root", sas.Limit("q", sas.Listen), time.Hour))
+	s.expect(401, "POST /q/messages", "", "Authorization", token("root", "q?rights=write", time.Hour))
+	s.expect(401, "DELETE /q/messages/head", "", "Authorization", token("sender", sas.Limit("q", sas.Listen), time.Hour))
 }
 
 func TestTokenThatExpiresDuringAPollGetsNoMessage(t *testing.T) {
