@@ -138,6 +138,14 @@ func (m *Machine) Directory(kind entity.Kind) *Directory {
 	return &m.queues
 }
 
+// Bytes is what all entities count against their quotas.
+func (m *Machine) Bytes() (total int64) {
+	for e := range m.byID.Values() {
+		total += e.bytes
+	}
+	return total
+}
+
 // CreatedAt is the time of the first entry.
 func (m *Machine) CreatedAt() int64 { return m.createdAt }
 

@@ -168,7 +168,7 @@ func (s *Shard) apply(entry *pb.Entry) (err error) {
 		return err
 	}
 	s.applied = entry.GetIndex()
-	s.logged += int64(len(entry.GetData()))
+	s.logged += entryCost + int64(len(entry.GetData()))
 	s.log.Applied(s.applied)
 	if s.applied == s.proposedAt {
 		for i, r := range s.spare.requests {

@@ -15,9 +15,13 @@ const (
 	// logPerCheckpoint keeps the cost of checkpoints a fixed share of the cost of
 	// the log, however large the state grows.
 	logPerCheckpoint = 8
+	// entryCost is what an entry counts for beyond its bytes, since a start
+	// replays many tiny ones more slowly than a few large.
+	entryCost = 1 << 10
 	// A checkpoint is also what frees the space of settled messages, so one
-	// follows any change after a while. restPerPause stretches that while for a
-	// state that is slow to save.
+	// follows, after a while, once the messages held have changed. Probes and
+	// pings alone bring on none. restPerPause stretches that while for a state
+	// that is slow to save.
 	checkpointAfter     = 10 * time.Second
 	checkpointAfterFull = time.Second
 	restPerPause        = 200
@@ -30,7 +34,8 @@ type keeper struct {
 	logged   int64 // bytes applied since the last checkpoint
 	index    uint64
 	size     int
-	at       time.Time
+	held     int64     // the machine's bytes then
+	at       time.Time // of the last checkpoint, or of the last look at whether one is needed
 	pause    time.Duration
 	wasFull  bool
 
@@ -41,6 +46,7 @@ type keeper struct {
 
 func (s *Shard) startKeeper(opts Options, index uint64, size int) {
 	s.minBytes, s.index, s.size, s.at = cmp.Or(opts.CheckpointBytes, defaultCheckpointBytes), index, size, time.Now()
+	s.held = s.machine.Bytes()
 }
 
 func (s *Shard) keep(ticked bool) {
@@ -70,7 +76,11 @@ func (s *Shard) watchDisk() (due bool) {
 			s.logger.Info("the disk has room again")
 		}
 	}
-	return (s.applied > s.index || s.retry.Load()) && time.Since(s.at) >= wait
+	if time.Since(s.at) < wait {
+		return false
+	}
+	s.at = time.Now()
+	return s.retry.Load() || s.applied > s.index && (s.wasFull || s.machine.Bytes() != s.held)
 }
 
 // checkpoint encodes the state, and leaves the writing to another goroutine.
@@ -79,6 +89,7 @@ func (s *Shard) checkpoint() {
 	began := time.Now()
 	state, live := s.machine.Save(make([]byte, 0, s.size+s.size/4))
 	s.logged, s.index, s.size, s.at, s.pause = 0, s.applied, len(state), time.Now(), time.Since(began)
+	s.held = s.machine.Bytes()
 	s.metrics.checkpoints.Observe(s.pause.Seconds())
 	index := s.applied
 	s.busy.Store(true)

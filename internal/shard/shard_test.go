@@ -178,6 +178,26 @@ func TestTheDiskStaysSmallAroundOneOldMessage(t *testing.T) {
 	})
 }
 
+func TestOnlyAChangeInWhatIsHeldBringsOnATimedCheckpoint(t *testing.T) {
+	scenario(t, func(t *testing.T, f *fixture) {
+		latest := func() string {
+			time.Sleep(11 * time.Second)
+			paths, err := filepath.Glob(filepath.Join(f.disk.dir, "*.checkpoint"))
+			f.must(err)
+			return fmt.Sprint(paths)
+		}
+		f.must(f.send("m"))
+		afterSend := latest()
+		_, err := f.Commit(t.Context(), machine.Barrier{})
+		f.must(err)
+		afterProbe := latest()
+		f.drain()
+		if afterDrain := latest(); afterSend == "[]" || afterProbe != afterSend || afterDrain == afterSend {
+			t.Errorf("after a send %s, a probe %s, a drain %s", afterSend, afterProbe, afterDrain)
+		}
+	})
+}
+
 func TestAFullDiskRefusesSendsUntilReceiversDrainIt(t *testing.T) {
 	scenario(t, func(t *testing.T, f *fixture) {
 		f.disk.quota.Store(10 * segmentSize)
