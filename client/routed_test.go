@@ -14,7 +14,9 @@ import (
 	"time"
 
 	"github.com/twinbus/twinbus/client"
+	"github.com/twinbus/twinbus/georouter"
 	"github.com/twinbus/twinbus/internal/brokertest"
+	"github.com/twinbus/twinbus/internal/gossip"
 	"github.com/twinbus/twinbus/internal/impair"
 	"github.com/twinbus/twinbus/internal/lookup"
 	"github.com/twinbus/twinbus/primary"
@@ -169,6 +171,28 @@ func TestRouterCannotTurnTLSOff(t *testing.T) {
 	})
 	if _, err := client.NewRouted([]string{"http://router.invalid"}, primaryName, r.primaryString.Reveal(), nil); err == nil || !strings.Contains(err.Error(), "https://") {
 		t.Errorf("with a plain router: %v", err)
+	}
+}
+
+func TestRealRouterLeadsTheClientThroughAnOutage(t *testing.T) {
+	t.Parallel()
+	keys := []string{gossip.NewKey()}
+	router := must(georouter.Start(georouter.Config{Gossip: georouter.Gossip{Listen: "0", Keys: keys}}))
+	t.Cleanup(func() { router.Close() })
+	p := newPair(t, func(first, second *primary.Config) {
+		first.Region, second.Region = &primary.Region{Name: "eu"}, &primary.Region{Name: "us"}
+		first.Gossip = &primary.Gossip{Listen: "0", Keys: keys, Join: []string{router.GossipAddr()}}
+		second.Gossip = first.Gossip
+	})
+	c := must(client.NewRouted([]string{"http://" + router.Addr()}, primaryName, p.primary.ConnectionString(), nil))
+	defer c.Close(t.Context())
+	s := p.sender(c, "orders")
+	send(t, s, text("direct"))
+	p.awaitBodies("orders", "direct")
+	check(t, p.primary.Close())
+	send(t, s, text("parked"))
+	if state := stateOf(c, "orders"); state.Route != client.Parked || state.StandbyRegion != "us" {
+		t.Errorf("%+v", state)
 	}
 }
 

@@ -1,14 +1,12 @@
 package syphon
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
 
-	"github.com/twinbus/twinbus/internal/fault"
-	"github.com/twinbus/twinbus/internal/message"
 	"github.com/twinbus/twinbus/internal/remote"
 	"github.com/twinbus/twinbus/internal/stream"
 	"github.com/twinbus/twinbus/internal/verbatim"
@@ -28,9 +26,8 @@ type (
 // again, since giving them back would count deliveries, and might lose their order.
 type mover struct {
 	*Route
-	source *verbatim.Receiver
-	// crowded reports whether sessions may be waiting for a mover. It is nil outside sessions.
-	crowded func() bool
+	source    *verbatim.Receiver
+	inSession bool
 
 	tracks  map[uint64]*track // by partition
 	link    *remote.Link      // of the flights that are out
@@ -46,19 +43,6 @@ type mover struct {
 	began, lastNews         time.Time
 }
 
-// track keeps one partition's order. An envelope can name its predecessor only
-// in its own stream, so one block must be answered before the next is sent.
-type track struct {
-	window stream.Window[*verbatim.Locked]
-	block  uint64
-	later  []blockCargo
-}
-
-type blockCargo struct {
-	block uint64
-	*cargo
-}
-
 type movedAnswer struct {
 	track  *track
 	flight *cargoFlight
@@ -66,10 +50,12 @@ type movedAnswer struct {
 }
 
 // move runs a mover, and closes its receiver. The error is the receiver's.
-func (r *Route) move(ctx context.Context, source *verbatim.Receiver, crowded func() bool) error {
+func (r *Route) move(ctx context.Context, source *verbatim.Receiver, inSession bool) error {
 	defer source.Close()
+	r.movers.Add(1)
+	defer r.movers.Add(-1)
 	m := &mover{
-		Route: r, source: source, crowded: crowded, tracks: map[uint64]*track{}, answers: make(chan movedAnswer, maxFlights),
+		Route: r, source: source, inSession: inSession, tracks: map[uint64]*track{}, answers: make(chan movedAnswer, maxFlights),
 		retry: newBackoff(5 * time.Second), began: time.Now(), lastNews: time.Now(),
 	}
 	ticker := time.NewTicker(tick)
@@ -126,41 +112,18 @@ func (m *mover) take() {
 			m.deadLetter(locked, err)
 		}
 	}
+	if len(arrived) > 0 {
+		m.likelySize.Store(int64(max(m.largest, 1)))
+	}
 	if drained && m.draining {
 		m.spent = m.held == 0 || m.turnIsOver()
 		m.draining, m.granted = false, m.received
 	}
 }
 
-func (m *mover) load(locked *verbatim.Locked) error {
-	delivered, err := message.Parse(locked.Encoded)
-	if err != nil {
-		return errMalformed.Errorf("%v", err)
-	}
-	sequence, numbered := delivered.Sequence()
-	encoded, alive := delivered.Onward(m.lastNews.UnixMilli())
-	switch {
-	case !numbered:
-		return errMalformed.Errorf("the source gave the message no sequence number")
-	case delivered.HasContentType(stream.ContentCancel) || delivered.HasContentType(stream.ContentPing):
-		return errMalformed.Errorf("the destination would take the message's content type for a command, and never deliver it")
-	case !alive:
-		return errExpired.Errorf("its time to live ran out on the way")
-	}
-	t := m.tracks[uint64(sequence)>>partitionBits]
-	if t == nil {
-		t = new(track)
-		m.tracks[uint64(sequence)>>partitionBits] = t
-	}
-	block, number := stampOf(sequence)
-	t.later = append(t.later, blockCargo{block, &cargo{Number: number, Messages: [][]byte{encoded}, Value: locked}})
-	locked.Encoded = nil
-	m.held++
-	return nil
-}
-
+// turnIsOver makes room for sessions that may be waiting for a mover.
 func (m *mover) turnIsOver() bool {
-	return m.crowded != nil && time.Since(m.began) > turn && m.crowded()
+	return m.movers.Load() == routeSessions && time.Since(m.began) > turn
 }
 
 // advance does whatever can be done without waiting.
@@ -170,16 +133,13 @@ func (m *mover) advance(ctx context.Context) {
 	}
 	switch {
 	case m.draining || m.spent || ctx.Err() != nil:
-	case m.crowded != nil && m.received > 0 && (m.held == 0 || m.turnIsOver()):
+	case m.inSession && m.received > 0 && (m.held == 0 || m.turnIsOver()):
 		m.draining = true
 		m.source.Drain()
 	default:
-		budget := haulBytes
-		if m.crowded == nil {
-			budget *= 4 // it has the route to itself
-		}
+		budget := routeBytes / max(int(m.movers.Load()), 2)
 		// Credit grows with use, as the size of the messages shows.
-		room := max(min(max(8*m.received, 16), haulParcels, budget/max(m.largest, 1)), 2)
+		room := max(min(max(8*m.received, 16), haulParcels, budget/cmp.Or(m.largest, int(m.likelySize.Load()))), 2)
 		if rate := m.config.Rate; rate > 0 {
 			room = min(room, rate+1)
 		}
@@ -190,101 +150,16 @@ func (m *mover) advance(ctx context.Context) {
 	}
 }
 
-func (m *mover) transmit(ctx context.Context) {
-	if m.out == 0 {
-		var err error
-		if m.link, err = m.outlet.open(ctx); err != nil {
-			m.stall(err)
-			return
-		}
-	}
-	limits := m.link.Limits()
-	if limits.Sends > 1 {
-		limits.Eager = eagerFlights
-	}
-	if m.config.Rate > 0 {
-		limits.Sends = min(limits.Sends, m.limit.limiter.Burst())
-	}
-	for _, t := range m.tracks {
-		m.fill(t)
-		for m.out < maxFlights && ctx.Err() == nil {
-			flight := t.window.Next(limits)
-			if flight == nil {
-				break
-			}
-			if wait := m.limit.reserve(len(flight.Items)); wait > 0 {
-				sleep(ctx, wait)
-			}
-			m.out, m.lastNews = m.out+1, time.Now()
-			m.link.Send(&flight.Envelope, nil, func(err error) { m.answers <- movedAnswer{t, flight, err} })
-		}
-	}
-}
-
-// fill moves into the window what can share its stream.
-func (m *mover) fill(t *track) {
-	if len(t.later) > 0 && t.window.Len() == 0 && t.window.Flights() == 0 {
-		if next := t.later[0].block; next != t.block || t.window.Stream == (stream.ID{}) {
-			t.block, t.window.Stream = next, blockStream(m.config.Secret, m.source.Origin, next)
-		}
-	}
-	for len(t.later) > 0 && t.later[0].block == t.block {
-		t.window.Push(t.later[0].cargo)
-		t.later[0], t.later = blockCargo{}, t.later[1:]
-	}
-}
-
-func (m *mover) onAnswer(a movedAnswer) {
-	m.out--
-	m.lastNews = time.Now()
-	m.outlet.answered(m.link, a.err)
-	switch outcome := a.track.window.Answer(a.flight, a.err); {
-	case outcome == stream.Accepted:
-		for _, item := range a.flight.Items {
-			m.source.Complete(item.Value)
-		}
-		m.held -= len(a.flight.Items)
-		m.moved.Add(int64(len(a.flight.Items)))
-		m.retry.Reset()
-		m.noteRefusal(nil)
-	case outcome == stream.Refused && isFinal(a.err) && !errors.Is(a.err, fault.NotFound):
-		// A missing destination says nothing against the message, and may be a typing mistake.
-		a.track.window.Remove(a.flight.Items[0])
-		m.deadLetter(a.flight.Items[0].Value, a.err)
-		m.held--
-	case outcome == stream.Refused || outcome == stream.Failed:
-		m.stall(a.err)
-	}
-}
-
-func (m *mover) stall(cause error) {
-	if m.pause != nil {
-		return
-	}
-	if fault.Of(cause) == fault.Detached || errors.Is(cause, errNotConnected) || errors.Is(cause, context.Canceled) {
-		m.pause = time.After(tick) // the connection's own state tells of this
-		return
-	}
-	m.noteRefusal(cause)
-	m.pause = time.After(m.retry.NextBackOff())
-}
-
-func (m *mover) deadLetter(locked *verbatim.Locked, cause error) {
-	m.source.DeadLetter(locked, cause)
-	m.deadLettered.Add(1)
-	m.complaints.Do(func() { m.logger.Error("dead-lettering at the source", "reason", cause) })
-}
-
 // review makes the decisions that depend on time, and reports whether to go on.
 func (m *mover) review() bool {
 	quiet := time.Since(m.lastNews)
 	if m.out > 0 {
 		m.outlet.stalled(quiet, m.largest)
 	}
-	if m.crowded != nil && m.held == 0 && quiet > giveWayAfter {
+	if m.inSession && m.held == 0 && quiet > giveWayAfter {
 		return false // the session's first message never came, or the drain's answer
 	}
-	if m.crowded != nil && m.received == 0 && !m.draining && quiet > linger {
+	if m.inSession && m.received == 0 && !m.draining && quiet > linger {
 		m.draining = true
 		m.source.Drain()
 	}

@@ -19,8 +19,13 @@ import (
 	"github.com/twinbus/twinbus/internal/verbatim"
 )
 
-// routeSessions is how many sessions a route moves at once.
-const routeSessions = 32
+const (
+	// routeSessions is how many sessions a route moves at once. One whose messages
+	// lie far apart in the source needs a round trip for each.
+	routeSessions = 128
+	// routeBytes is about how much its movers ask for between them.
+	routeBytes = 32 << 20
+)
 
 // Route is a standing move from a queue or subscription to a queue or topic,
 // as a rule in another namespace.
@@ -37,6 +42,8 @@ type Route struct {
 	limit       *limit
 	complaints  rate.Sometimes
 
+	movers                 atomic.Int32
+	likelySize             atomic.Int64 // of a new session's messages, going by the latest
 	moved, deadLettered    atomic.Int64
 	oldest                 atomic.Int64 // when the source's first message was enqueued, in Unix ms; or 0
 	inactive               atomic.Int64
@@ -58,6 +65,7 @@ func NewRoute(c RouteConfig) (*Route, error) {
 	r.destination.scope = to.path
 	r.sourceTrouble.Store(&errNotConnected)
 	r.refusal.Store(new(error))
+	r.likelySize.Store(256 << 10)
 	return r, nil
 }
 
@@ -123,7 +131,7 @@ func (r *Route) receive(ctx context.Context, source *verbatim.Conn) error {
 		}
 		if err == nil {
 			r.noteSource(nil)
-			err = r.move(ctx, receiver, nil)
+			err = r.move(ctx, receiver, false)
 		}
 		if err != nil {
 			return err
@@ -133,8 +141,6 @@ func (r *Route) receive(ctx context.Context, source *verbatim.Conn) error {
 }
 
 func (r *Route) receiveSessions(ctx context.Context, source *verbatim.Conn) error {
-	var busy atomic.Int32
-	crowded := func() bool { return busy.Load() == routeSessions }
 	// Until a session comes, nothing but the lack of a refusal says that all is well.
 	defer time.AfterFunc(time.Second, func() { r.noteSource(nil) }).Stop()
 	movers, ctx := errgroup.WithContext(ctx)
@@ -144,9 +150,7 @@ func (r *Route) receiveSessions(ctx context.Context, source *verbatim.Conn) erro
 				switch receiver, err := source.Accept(ctx); {
 				case err == nil:
 					r.noteSource(nil)
-					busy.Add(1)
-					_ = r.move(ctx, receiver, crowded) // if more than the session was lost, the next Accept says so
-					busy.Add(-1)
+					_ = r.move(ctx, receiver, true) // if more than the session was lost, the next Accept says so
 				case !errors.Is(err, fault.Timeout):
 					return err
 				}

@@ -1,10 +1,14 @@
 package syphon_test
 
 import (
+	"bufio"
 	"bytes"
 	"context"
+	"encoding/binary"
 	"fmt"
+	"io"
 	"log/slog"
+	"net"
 	"slices"
 	"strings"
 	"sync"
@@ -133,7 +137,7 @@ func TestSeveralSyphonsShareARouteThroughBrokenConnections(t *testing.T) {
 	t.Parallel()
 	for _, hosted := range []bool{false, true} {
 		r := newRouteRig(t, primary.Queue{RequiresSession: true}, hosted)
-		const sessions = 50
+		const sessions = 200
 		want := numbered("m", 3000)
 		r.post("out", spread(sessions, want...)...)
 		r.route.Rate = 2000
@@ -248,6 +252,65 @@ func TestRoutedMessageIsUnchanged(t *testing.T) {
 			t.Errorf("with a life of %v it expires at %v", life, gotExpiry)
 		}
 	}
+}
+
+// partitioned is a way to the region on which its sequence numbers look like those of
+// a partitioned entity, with gaps: message n is in partition n % 16.
+func (r *routeRig) partitioned() (connection string) {
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	var pumps sync.WaitGroup
+	r.tb.Cleanup(func() { _ = listener.Close(); pumps.Wait() })
+	label := codec.AppendLong(codec.AppendSymbol(nil, "x-opt-sequence-number"), 0)
+	label = label[:len(label)-8]
+	pumps.Go(func() {
+		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
+			far := must(net.Dial("tcp", r.secondary.Addr()))
+			pumps.Go(func() { _, _ = io.Copy(far, near); _ = far.Close() })
+			pumps.Go(func() {
+				defer near.Close()
+				for frames := bufio.NewReader(far); ; {
+					head, err := frames.Peek(8)
+					if err != nil {
+						return
+					}
+					frame := make([]byte, 8)
+					if !bytes.HasPrefix(head, []byte("AMQP")) {
+						frame = make([]byte, binary.BigEndian.Uint32(head))
+					}
+					_, _ = io.ReadFull(frames, frame) // the next Peek fails too
+					if _, number, found := bytes.Cut(frame, label); found {
+						n := binary.BigEndian.Uint64(number)
+						binary.BigEndian.PutUint64(number, n%16<<48|n/16*70)
+					}
+					_, _ = near.Write(frame)
+				}
+			})
+		}
+	})
+	parsed := must(sas.ParseConnection(r.secondary.ConnectionString()))
+	parsed.Host = listener.Addr().String()
+	return parsed.Reveal()
+}
+
+func TestRouteKeepsEachPartitionsOrder(t *testing.T) {
+	t.Parallel()
+	r := newRouteRig(t, primary.Queue{}, false)
+	r.route.From.Connection = r.partitioned()
+	want := numbered("m", 4000)
+	r.post("out", spread(16, want...)...)
+	r.drainRoute()
+	r.expectSessions(16, want)
+}
+
+func TestRouteToADestinationWithoutStamps(t *testing.T) {
+	t.Parallel()
+	r := newRouteRig(t, primary.Queue{}, true)
+	want := numbered("m", 100)
+	r.away, r.home = r.home, r.away // this route runs the other way
+	r.route.From, r.route.To = r.route.To, r.route.From
+	r.post("orders", spread(0, want...)...)
+	r.drainRoute()
+	r.expect("out", want...)
 }
 
 func TestRouteNeedsOnlyListenAndSendOnItsEntities(t *testing.T) {

@@ -12,6 +12,9 @@ import (
 	"github.com/twinbus/twinbus/internal/spool"
 )
 
+// maxFed bounds the sends that are remembered because an earlier one has no answer, as in a bypass.
+const maxFed = 1 << 18
+
 // spooler stands between a destination's senders and its machine. Every send
 // goes to disk first, and reaches the machine only from there, so there is one
 // order and one stamp whatever happens in between. Its caller still gets a
@@ -115,10 +118,11 @@ func (s *spooler) hurry(send *Send) {
 
 func (s *spooler) run() {
 	for stopped := s.life.Done(); ; {
-		s.feed()
 		wait, over := s.acknowledge()
 		if over {
 			break
+		} else if s.feed() {
+			continue
 		}
 		select {
 		case <-s.poke:
@@ -137,13 +141,13 @@ func (s *spooler) run() {
 }
 
 // feed gives the machine as much of the lane as the window has room for.
-func (s *spooler) feed() {
+func (s *spooler) feed() (fed bool) {
 	window := s.pair.config.Window
 	s.mu.Lock()
-	room := int64(window) - s.feeding
+	room, crowded := int64(window)-s.feeding, len(s.fed) >= maxFed
 	s.mu.Unlock()
-	if room <= 0 || s.life.Err() != nil {
-		return
+	if room <= 0 || crowded || s.life.Err() != nil {
+		return false
 	}
 	var batch []*fedSend
 	_ = s.lane.Read(s.cursor, func(r spool.Record) bool { // fails only once the file is closed
@@ -154,7 +158,7 @@ func (s *spooler) feed() {
 		return room > 0
 	})
 	if len(batch) == 0 {
-		return
+		return false
 	}
 	s.update(func() {
 		for _, f := range batch {
@@ -169,6 +173,7 @@ func (s *spooler) feed() {
 			s.settle(f, f.record.Refusal)
 		}
 	}
+	return true
 }
 
 // insists needs the lock. A refusal that may pass holds up the lane, to keep its

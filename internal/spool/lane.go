@@ -44,6 +44,13 @@ type Parked struct {
 	At      time.Time
 }
 
+func (p Parked) unlessOld() Parked {
+	if time.Since(p.At) > parkedLife {
+		return Parked{}
+	}
+	return p
+}
+
 type laneState struct {
 	Path   string
 	Stream [16]byte
@@ -58,9 +65,7 @@ func (s *Spool) loadLanes(lanes *bbolt.Bucket) error {
 			return fmt.Errorf("the state of %q: %w", name, err)
 		}
 		l := &Lane{Path: state.Path, Stream: state.Stream, spool: s, name: []byte(string(name)), last: state.Parked.Number}
-		if time.Since(state.Parked.At) < parkedLife {
-			l.parked = state.Parked
-		}
+		l.parked = state.Parked.unlessOld()
 		_ = l.sends(lanes.Tx()).ForEach(func(key, value []byte) error {
 			l.count, l.last = l.count+1, max(l.last, binary.BigEndian.Uint64(key))
 			s.usage.Sends++
@@ -107,7 +112,7 @@ func (s *Spool) Waiting() (paths []string) {
 func (l *Lane) State() (sends int, parked Parked) {
 	l.spool.mu.Lock()
 	defer l.spool.mu.Unlock()
-	return l.count, l.parked
+	return l.count, l.parked.unlessOld()
 }
 
 // sends is nil until the lane's first send is written.
