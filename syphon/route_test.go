@@ -165,10 +165,11 @@ func TestRedeliveryIsDroppedButARemadeSourceIsNot(t *testing.T) {
 		r.until("the message waits", func() bool { return strings.Contains(route.Status().DestinationProblem, "disabled") })
 		end := r.toAway.Apply(impair.Effect{HoldInbound: true}) // so the completion is lost
 		r.setStatus("orders", admin.EntityStatusActive)
-		r.awaitOrders(1)
-		r.toAway.Apply(impair.Effect{Reset: true})()
+		r.until("it has moved", func() bool { return route.Status().Moved > 0 })
+		mend := r.toAway.Apply(impair.Effect{Reset: true, Refuse: true})
 		r.until("the source is lost", func() bool { return route.Status().SourceProblem != "" })
 		end()
+		mend()
 		stop()
 		if status := r.drainRoute(); status.Moved+route.Status().Moved < 2 {
 			t.Errorf("the message was not sent a second time: %+v", status)
