@@ -30,10 +30,10 @@ func tokensAndReload(s shell) {
 	write("sender", s.run("token -c bus.yaml a --rights send --connection-string"))
 	s.run("send --connection-file sender a hello")
 	s.fails("receive --connection-file sender a", "'Listen'")
-	for flags, want := range map[string]sas.Rights{"": sas.Manage, " --rights manage": 0} {
-		token, err := sas.ParseToken(sas.Secret(s.run("token -c bus.yaml a" + flags)))
+	for flags, want := range map[string]sas.Rights{"": sas.Manage, "--rights manage": 0} {
+		token, err := sas.ParseToken(sas.Secret(s.run("token -c bus.yaml a " + flags)))
 		if err != nil || token.Withheld != want {
-			s.t.Errorf("token%s withholds %q, want %q: %v", flags, token.Withheld, want, err)
+			s.t.Errorf("token %s withholds %q, want %q: %v", flags, token.Withheld, want, err)
 		}
 	}
 
