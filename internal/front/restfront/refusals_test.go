@@ -146,6 +146,16 @@ func TestBodiesThatNeverEnd(t *testing.T) {
 	s.expect(204, "DELETE /q/messages/head?timeout=0", "")
 }
 
+func TestSlowUploadsDoNotHoldUpASmallSend(t *testing.T) {
+	t.Parallel()
+	s := start(t)
+	for range 8 {
+		upload := s.raw("POST /large/messages", fmt.Sprintf("Expect: 100-continue\r\nContent-Length: %d\r\n\r\n", 64<<20))
+		expectRaw(t, upload, 100, "") // it has its share of the 512 MiB
+	}
+	s.expect(201, "POST /q/messages", "an order")
+}
+
 func TestCORS(t *testing.T) {
 	t.Parallel()
 	s := start(t)

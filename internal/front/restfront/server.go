@@ -18,10 +18,12 @@ import (
 )
 
 const (
-	// maxInFlight bounds the bytes of the sends that are being read or committed.
+	// maxInFlight bounds the bytes of the larger sends that are being read or committed.
 	// Past it a send waits its turn, for roomWait.
 	maxInFlight = 512 << 20
 	roomWait    = 5 * time.Second
+	// smallSend costs less than a request's headers may, so it never waits behind slow uploads.
+	smallSend = 64 << 10
 )
 
 // Server serves one namespace's REST API.
@@ -115,15 +117,14 @@ func (c *call) send() error {
 	if err != nil {
 		return err
 	}
-	size := rest.BodyLimit(c.r, sender.MaxSendSize())
-	if !c.room.TryAcquire(size) {
+	if size := rest.BodyLimit(c.r, sender.MaxSendSize()); size > smallSend {
 		wait, cancel := context.WithTimeout(c.r.Context(), roomWait)
 		defer cancel()
 		if c.room.Acquire(wait, size) != nil {
 			return fault.Busy.Errorf("the broker is taking %d MiB of sends over HTTP already; try again", maxInFlight>>20)
 		}
+		defer c.room.Release(size)
 	}
-	defer c.room.Release(size)
 	send, err := rest.ReadSend(c.r, sender.MaxSendSize())
 	if err != nil {
 		return err
