@@ -1,8 +1,12 @@
 // What the tests of the JavaScript SDK share.
 
 import assert from "node:assert/strict";
+import { webcrypto } from "node:crypto";
 import { ServiceBusClient } from "@azure/service-bus";
 import WebSocket from "ws";
+
+// The SDK expects this global, which Debian 12's Node 18 lacks.
+if (!("crypto" in globalThis)) Object.assign(globalThis, { crypto: webcrypto });
 
 export const retryOptions = { maxRetries: 0 }; // so that no fault hides
 
