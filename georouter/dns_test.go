@@ -89,6 +89,8 @@ func TestDNS(t *testing.T) {
 		{"forbidden region by name", "", "us.orders", dns.TypeA, "", "REFUSED"},
 		{"rule for part of the subnet", "", "devices", dns.TypeA, "10.3.3.0/24", "NOERROR, 192.0.2.3, /28"},
 		{"nothing allowed", "", "orders", dns.TypeA, "10.3.3.0/24", "REFUSED, /28"},
+		{"standby for an allowed home", "", "tokyo", dns.TypeA, "", "NOERROR, 192.0.2.23"},
+		{"standby for a forbidden home", "", "tokyo", dns.TypeA, "10.3.3.16/28", "REFUSED, /28"},
 
 		{"SOA", "", "", dns.TypeSOA, office, "NOERROR, ns1.bus.example.com. hostmaster.bus.example.com. 1 7200 1800 1209600 5, /0"},
 		{"NS", "", "", dns.TypeNS, "", "NOERROR, ns1.bus.example.com., ns.example.net., +192.0.2.53"},

@@ -42,7 +42,7 @@ func world(states string) []gossip.Status {
 		region("asia", "shop-asia", tokyo, "", "amqps://asia.example.net"),
 		region("eu-central", "shop-de", frankfurt, "shop-eu", "amqps://192.0.2.2"),
 		region("eu-west", "shop-eu", dublin, "shop-de", "amqps://192.0.2.1", "amqps://[2001:db8::1]", "amqp://192.0.2.1:5000"),
-		region("us", "shop-us", virginia, "shop-eu", "amqps://192.0.2.3:443"),
+		region("us", "shop-us", virginia, "shop-eu shop-asia", "amqps://192.0.2.3:443"),
 	}
 }
 
@@ -69,6 +69,7 @@ dns:
   names:
     - devices
     - {name: orders, namespace: shop-eu, targets: {eu-west: "amqps://192.0.2.11", eu-central: "amqps://192.0.2.12", us: "amqps://192.0.2.13"}}
+    - {name: tokyo, namespace: shop-asia, targets: {us: "amqps://192.0.2.23"}}
 `
 
 func load(t testing.TB, yaml string) (Config, error) {

@@ -43,6 +43,7 @@ func (r *Router) lookUp(request *http.Request) (status int, body any) {
 	q.Query = query
 
 	regions := r.regions()
+	q.findHome(regions)
 	ranked := rank(regions, &q)
 	answer := q.explain(ranked)
 	switch answer.Client = client; {
@@ -123,6 +124,8 @@ func (q *question) why(c candidate) string {
 }
 
 func (q *question) whyNot(region *gossip.Status) string {
-	i := slices.IndexFunc(q.fences, func(fence []string) bool { return !slices.Contains(fence, region.Name) })
-	return "a residency rule allows only " + strings.Join(q.fences[i], ", ")
+	if i := q.fenceAgainst(region.Name); i >= 0 {
+		return "a residency rule allows only " + strings.Join(q.fences[i], ", ")
+	}
+	return "it would pass messages on to " + q.barredHome + ", the namespace's home, which a residency rule forbids"
 }

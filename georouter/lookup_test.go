@@ -76,7 +76,8 @@ func TestLookup(t *testing.T) {
 		{"residency by country", "", berlin, "position=35,139", "eu-central eu-west -asia -us", ""},
 		{"residency when all allowed are down", "eu-west:unreachable eu-central:unreachable", stranger, "namespace=shop-eu", "eu-west eu-central -us", ""},
 		{"rules that agree on nothing", "", "10.3.3.17", "namespace=shop-eu", "403 -eu-central -eu-west -us", ""},
-		{"allowed region not heard of", "", "10.4.0.1", "namespace=shop-us", "503 -us", ""},
+		{"standby that would pass messages to a forbidden home", "", "10.3.3.17", "namespace=shop-asia", "403 -asia -us", ""},
+		{"allowed region not heard of", "", "10.4.0.1", "", "503 -asia -eu-central -eu-west -us", ""},
 
 		{"just started", "none", office, "", "503", ""},
 		{"unknown namespace", "", office, "namespace=other", "404", ""},

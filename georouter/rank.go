@@ -26,6 +26,8 @@ type question struct {
 	lookup.Query
 	// fences are the residency rules that apply. A region must be in every one.
 	fences [][]string
+	// barredHome is the namespace's home, if that is outside a fence. No region is allowed then.
+	barredHome string
 	// prefer is the operator's order for the client's network or country.
 	prefer       []string
 	preferredBy  string
@@ -85,7 +87,26 @@ func serves(region *gossip.Status, namespace string) bool {
 }
 
 func (q *question) allows(region string) bool {
-	return !slices.ContainsFunc(q.fences, func(fence []string) bool { return !slices.Contains(fence, region) })
+	return q.barredHome == "" && q.fenceAgainst(region) < 0
+}
+
+// fenceAgainst returns the index of a fence that the region is outside, or -1.
+func (q *question) fenceAgainst(region string) int {
+	return slices.IndexFunc(q.fences, func(fence []string) bool { return !slices.Contains(fence, region) })
+}
+
+// findHome must see every region before any is ranked. Whatever a standby takes is syphoned to
+// the namespace's home, so a client that may not use the home may not use a standby either.
+func (q *question) findHome(regions []gossip.Status) {
+	for _, region := range regions {
+		if !strings.EqualFold(region.Namespace, q.Namespace) {
+			continue
+		}
+		if q.barredHome = ""; q.allows(region.Name) {
+			return // any other is where the namespace used to be
+		}
+		q.barredHome = region.Name
+	}
 }
 
 func (q *question) measure(region *gossip.Status) candidate {

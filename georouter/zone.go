@@ -147,6 +147,7 @@ func (z *zone) find(owner string, labels []string, client netip.Prefix, regions 
 // records, a resolver would cache that for all its clients, and would ask no other router.
 func (z *zone) route(owner, prefix string, name *Name, client netip.Prefix, regions []gossip.Status) (n node) {
 	q, scope := z.atlas.locate(client, name.Namespace)
+	q.findHome(regions)
 	regions, n.scope = name.narrow(regions), scope
 	ranked := rank(regions, &q)
 	usable := ranked.allowed[:ranked.usable]
