@@ -126,6 +126,17 @@ func TestPrimaryNameIsNotGuessedAmongSeveral(t *testing.T) {
 	p.awaitBodies("orders", "a")
 }
 
+func TestPrimaryOfAnotherNameTakesNothing(t *testing.T) {
+	t.Parallel()
+	p := newPair(t)
+	c := p.client(func(o *client.Options) { o.Namespace = "shop-asia" })
+	err := must(c.NewSender("orders", nil)).SendMessage(t.Context(), text("astray"), nil)
+	if !strings.Contains(fmt.Sprint(err), `its primary serves "`+primaryName) {
+		t.Errorf("got %v", err)
+	}
+	p.awaitBodies("orders")
+}
+
 func TestCloseGivesUpWhenItsContextEnds(t *testing.T) {
 	t.Parallel()
 	p := newPair(t)

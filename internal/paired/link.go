@@ -101,7 +101,7 @@ func (d *Destination) openLink(which failover.Side) (*link, error) {
 	if which == failover.Secondary {
 		return l, d.attachTransferQueue(l, facts, err)
 	}
-	if err != nil {
+	if err = cmp.Or(err, facts.Expect(d.pair.config.Namespace)); err != nil {
 		return nil, err
 	}
 	if facts.Namespace != "" {

@@ -9,6 +9,7 @@ import (
 	"github.com/Azure/go-amqp"
 
 	"github.com/twinbus/twinbus/internal/amqp/codec"
+	"github.com/twinbus/twinbus/internal/fault"
 	"github.com/twinbus/twinbus/internal/sas"
 	"github.com/twinbus/twinbus/internal/stream"
 )
@@ -39,6 +40,15 @@ type Facts struct {
 	Partners       []string
 	TransferQueues int
 	Credentials    stream.Credentials
+}
+
+// Expect refuses a primary that says it serves a namespace other than the one
+// given, if one is. Where namespaces share a key, it would take the sends.
+func (f Facts) Expect(namespace string) error {
+	if namespace == "" || f.Namespace == "" || strings.EqualFold(f.Namespace, namespace) {
+		return nil
+	}
+	return fault.NotAllowed.Errorf("the sender is configured for namespace %q, and its primary serves %q", namespace, f.Namespace)
 }
 
 // Authorize puts a token for path ("" is the whole namespace), and keeps
