@@ -1,10 +1,16 @@
 package main
 
 import (
+	"runtime"
+
 	"github.com/spf13/cobra"
 
 	"github.com/twinbus/twinbus/georouter/gateway"
 )
+
+// heapFloor is memory that is never touched, and only spaces the collector's
+// runs. A gateway keeps so little that large messages would bring hundreds a second.
+const heapFloor = 32 << 20
 
 func gatewayCommand() *cobra.Command {
 	var file, logLevel string
@@ -27,6 +33,7 @@ broker goes on sending while that broker's region is down. The file holds no key
 			if c.Logger, err = newLogger(logLevel); err != nil {
 				return err
 			}
+			defer runtime.KeepAlive(make([]byte, heapFloor))
 			g, err := gateway.Start(c)
 			if err != nil {
 				return err

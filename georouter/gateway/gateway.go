@@ -45,6 +45,7 @@ type Gateway struct {
 	accounts *accounts
 	amqp     *dialect.Server
 	room     *semaphore.Weighted // of maxInFlight
+	uploads  *semaphore.Weighted // of maxUploading
 	proxying chan struct{}       // a slot for each HTTP request that is passing home
 
 	ports         []*listener.Listener
@@ -64,7 +65,10 @@ func Start(c Config) (*Gateway, error) {
 	if err := c.check(); err != nil {
 		return nil, c.file.Locate(err)
 	}
-	g := &Gateway{config: c, metrics: newMetrics(), room: semaphore.NewWeighted(maxInFlight), proxying: make(chan struct{}, maxProxied)}
+	g := &Gateway{
+		config: c, metrics: newMetrics(), proxying: make(chan struct{}, maxProxied),
+		room: semaphore.NewWeighted(maxInFlight), uploads: semaphore.NewWeighted(maxUploading),
+	}
 	var err error
 	if g.regions, err = newRegions(&g.config); err != nil {
 		return nil, c.file.Locate(err)

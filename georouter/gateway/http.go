@@ -5,13 +5,23 @@ import (
 	"net/http"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/twinbus/twinbus/internal/entity"
 	"github.com/twinbus/twinbus/internal/fault"
+	"github.com/twinbus/twinbus/internal/paired"
 	"github.com/twinbus/twinbus/internal/rest"
 )
 
-// roomWait is how long an HTTP send waits for its share of [maxInFlight].
-const roomWait = 5 * time.Second
+const (
+	// maxUploading bounds the bodies that are being read. It is apart from
+	// [maxInFlight], so that slow uploads hold up only other large ones.
+	maxUploading = 256 << 20
+	// smallUpload costs less than a request's headers may, so it is not counted.
+	smallUpload = 64 << 10
+	// roomWait is how long an HTTP send waits for its share of either bound.
+	roomWait = 5 * time.Second
+)
 
 func (g *Gateway) serveHTTP(w http.ResponseWriter, r *http.Request) {
 	var err error
@@ -45,20 +55,33 @@ func (g *Gateway) sendHTTP(w http.ResponseWriter, r *http.Request, to entity.Add
 	}
 	defer s.Release()
 
-	size := min(rest.BodyLimit(r, int64(limit)), maxInFlight)
-	wait, cancel := context.WithTimeout(r.Context(), roomWait)
-	defer cancel()
-	if g.room.Acquire(wait, size) != nil {
-		return fault.Busy.Errorf("the gateway has %d MiB of sends under way already; try again", maxInFlight>>20)
+	if size := min(rest.BodyLimit(r, int64(limit)), maxUploading); size > smallUpload {
+		if err := reserve(r.Context(), g.uploads, size); err != nil {
+			return err
+		}
+		defer g.uploads.Release(size)
 	}
-	defer g.room.Release(size)
 	messages, err := rest.ReadSend(r, int64(limit))
 	if err != nil {
 		return err
 	}
+	weight := paired.Weight(messages, maxInFlight)
+	if err := reserve(r.Context(), g.room, weight); err != nil {
+		return err
+	}
+	defer g.room.Release(weight)
 	outcome, err := s.Send(r.Context(), messages)
 	if g.metrics.sends[outcome].Inc(); err == nil {
 		w.WriteHeader(http.StatusCreated)
 	}
 	return forSDK(err)
+}
+
+func reserve(ctx context.Context, room *semaphore.Weighted, size int64) error {
+	ctx, cancel := context.WithTimeout(ctx, roomWait)
+	defer cancel()
+	if room.Acquire(ctx, size) != nil {
+		return fault.Busy.Errorf("the gateway has had no room for %d more bytes of sends for %v; try again", size, roomWait)
+	}
+	return nil
 }

@@ -53,8 +53,11 @@ type verifier struct {
 
 	mu         sync.Mutex
 	closed     bool
-	remembered map[[sha256.Size]byte]verdict
+	remembered map[question]verdict
 }
+
+// question has its parts hashed apart, so that no text can move from one to the other.
+type question struct{ token, path [sha256.Size]byte }
 
 type verdict struct {
 	credential stream.Credential
@@ -62,7 +65,7 @@ type verdict struct {
 }
 
 func newVerifier(g *Gateway) *verifier {
-	return &verifier{gateway: g, slots: make(chan struct{}, maxVerifying), remembered: map[[sha256.Size]byte]verdict{}}
+	return &verifier{gateway: g, slots: make(chan struct{}, maxVerifying), remembered: map[question]verdict{}}
 }
 
 // token returns a grant once either region accepts the token for path.
@@ -72,7 +75,7 @@ func (v *verifier) token(ctx context.Context, path string, token sas.Secret) (*g
 		return nil, fault.Unauthorized.Errorf("Unauthorized access. %v", err)
 	}
 	g := &grant{path: entity.Fold(path), token: token, expires: expires}
-	key := sha256.Sum256(append(append([]byte(token), 0), g.path...))
+	key := question{sha256.Sum256([]byte(token)), sha256.Sum256([]byte(g.path))}
 	known, ok := v.recall(key)
 	if !ok || !g.live() {
 		known.credential, err = v.either(ctx, func(ctx context.Context, side failover.Side) (stream.Credential, error) {
@@ -193,14 +196,14 @@ func (v *verifier) start(ctx context.Context, side failover.Side, ask func(conte
 	})
 }
 
-func (v *verifier) recall(key [sha256.Size]byte) (verdict, bool) {
+func (v *verifier) recall(key question) (verdict, bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	known := v.remembered[key]
 	return known, time.Now().Before(known.until)
 }
 
-func (v *verifier) remember(key [sha256.Size]byte, credential stream.Credential) {
+func (v *verifier) remember(key question, credential stream.Credential) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	for other := range v.remembered {
