@@ -39,6 +39,7 @@ type Route struct {
 	logger      *slog.Logger
 	destination *peer
 	outlet      outlet
+	used        usedBlocks
 	limit       *limit
 	complaints  rate.Sometimes
 
@@ -59,6 +60,7 @@ func NewRoute(c RouteConfig) (*Route, error) {
 	r := &Route{
 		config: c, from: from, logger: cmp.Or(c.Logger, slog.Default()).With("route", c.Name),
 		outlet: outlet{path: to.path, up: make(chan struct{})},
+		used:   usedBlocks{set: map[usedBlock]struct{}{}},
 		limit:  newLimit(c.Rate), complaints: rate.Sometimes{Interval: time.Minute},
 	}
 	r.destination = newPeer("destination", remote.Config{Connection: to.connection, TLS: to.tls}, cmp.Or(c.Patience, defaultPatience), r.logger, r.vet)
@@ -161,7 +163,8 @@ func (r *Route) receiveSessions(ctx context.Context, source *verbatim.Conn) erro
 	return movers.Wait()
 }
 
-// watch looks for the source's first active message, again and again.
+// watch looks for the source's first active message, and retires what lies
+// behind, again and again.
 func (r *Route) watch(ctx context.Context, source *verbatim.Conn, whenEmpty func()) error {
 	const page = 250
 	pause := time.Second
@@ -189,6 +192,9 @@ func (r *Route) watch(ctx context.Context, source *verbatim.Conn, whenEmpty func
 			from = max(from, last) + 1
 		}
 		r.oldest.Store(oldest)
+		if err := r.retire(ctx, source); err != nil {
+			return err
+		}
 		if r.inactive.Store(inactive); oldest == 0 && whenEmpty != nil {
 			r.noteSource(nil)
 			whenEmpty()

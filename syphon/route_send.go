@@ -40,12 +40,12 @@ func (m *mover) load(locked *verbatim.Locked) error {
 	case !alive:
 		return errExpired.Errorf("its time to live ran out on the way")
 	}
-	t := m.tracks[uint64(sequence)>>partitionBits]
+	block, number := stampOf(sequence, delivered.EnqueuedAt(), &delivered)
+	t := m.tracks[block.partition()]
 	if t == nil {
 		t = new(track)
-		m.tracks[uint64(sequence)>>partitionBits] = t
+		m.tracks[block.partition()] = t
 	}
-	block, number := stampOf(sequence, delivered.EnqueuedAt())
 	t.later = append(t.later, blockCargo{block, &cargo{Number: number, Messages: [][]byte{encoded}, Value: locked}})
 	locked.Encoded = nil
 	m.held++
@@ -88,6 +88,9 @@ func (m *mover) fill(t *track) {
 	if len(t.later) > 0 && t.window.Len() == 0 && t.window.Flights() == 0 {
 		if next := t.later[0].block; next != t.block || t.window.Stream == (stream.ID{}) {
 			t.block, t.window.Stream = next, next.stream(m.config.Secret, m.source.Origin)
+			if m.link.KeepsStamps() {
+				m.used.add(usedBlock{m.source.Origin, next})
+			}
 		}
 	}
 	for len(t.later) > 0 && t.later[0].block == t.block {
