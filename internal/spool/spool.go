@@ -25,6 +25,9 @@ var (
 // overhead is what bbolt spends on a record besides its value.
 const overhead = 32
 
+// lockWait is how long a start waits for the last user of the file to let go.
+const lockWait = time.Second
+
 // Spool is an open file. It is safe for concurrent use.
 type Spool struct {
 	db     *bbolt.DB
@@ -54,7 +57,11 @@ type change struct {
 
 // Open opens or makes the file, which is then locked against other processes.
 func Open(path string, limit int64) (*Spool, error) {
-	db, err := bbolt.Open(path, 0o600, &bbolt.Options{Timeout: time.Second, FreelistType: bbolt.FreelistMapType, NoFreelistSync: true})
+	var db *bbolt.DB
+	err := verify(path)
+	if err == nil {
+		db, err = bbolt.Open(path, 0o600, &bbolt.Options{Timeout: lockWait, FreelistType: bbolt.FreelistMapType, NoFreelistSync: true})
+	}
 	if errors.Is(err, bolterrors.ErrTimeout) {
 		return nil, fmt.Errorf("the spool %s is in use by another client", path)
 	} else if err != nil {
