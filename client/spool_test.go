@@ -19,6 +19,8 @@ import (
 
 	"github.com/twinbus/twinbus/client"
 	"github.com/twinbus/twinbus/internal/brokertest"
+	"github.com/twinbus/twinbus/internal/entity"
+	"github.com/twinbus/twinbus/primary"
 )
 
 // spooling gives a client the spool in dir, which acknowledges after a while.
@@ -85,6 +87,32 @@ func TestSpoolFollowsWhatAnEarlierLifeParked(t *testing.T) {
 		return nil
 	})
 	p.awaitBodies("sessions", want...)
+}
+
+// Two transfer queues are syphoned side by side, so a stream that changed queue would lose its order.
+func TestSpoolKeepsItsTransferQueueWhenMoreAreAdded(t *testing.T) {
+	t.Parallel()
+	var standby *primary.Config
+	p, dir := newPair(t, func(_, second *primary.Config) {
+		standby, second.Data, second.TransferQueues.Count = second, t.TempDir(), 1
+	}), t.TempDir()
+	check(t, p.syphon.Pause(t.Context()))
+	p.cutOff(dead)
+	park := func(body string) {
+		c := p.client(spooling(dir, patience), func(o *client.Options) { o.CanaryEvery = -1 })
+		send(t, must(c.NewSender("sessions", nil)), inSession(body))
+		check(t, c.Close(t.Context()))
+	}
+	park("first")
+	check(t, p.secondary.Close())
+	standby.TransferQueues.Count = 32
+	p.secondary = brokertest.Start(t, *standby)
+	p.secondaryString = through(proxy(t, p.secondary), p.primary)
+	park("second")
+	p.reader = dial(t, p.secondary.ConnectionString())
+	if parked := p.stored(entity.TransferPath(primaryName, 0)); len(parked) != 2 {
+		t.Errorf("the first transfer queue has %d of the 2 sends", len(parked))
+	}
 }
 
 func TestRefusedSendsAreKeptUntilDealtWith(t *testing.T) {

@@ -26,8 +26,6 @@ type Destination struct {
 
 	spooler *spooler // nil without a spool
 
-	transferQueues int // their number when the stream chose one; only the secondary's opener uses it
-
 	// Guarded by the pair's lock.
 	senders int
 	idle    *time.Timer
@@ -38,6 +36,8 @@ type Destination struct {
 	standby   string  // the region of the secondary's link, and of the backlog
 	closed    bool
 	hindrance error // the refusal that a spooled send is waiting out
+	// transferQueues is their number when the stream chose one.
+	transferQueues int
 	// finishing are the last step's sends, whose callers not have been told yet.
 	finishing []*failover.Send
 

@@ -125,17 +125,24 @@ func (d *Destination) attachTransferQueue(l *link, facts remote.Facts, refusal e
 		return cmp.Or(refusal, errors.New("neither broker has told the primary's name; set Options.Namespace"))
 	}
 	queues := cmp.Or(facts.TransferQueues, d.pair.config.TransferQueues, stream.DefaultTransferQueues)
-	// Order holds within one transfer queue, so more of them must not move the stream.
-	if d.transferQueues == 0 || d.id.TransferQueue(d.transferQueues) >= queues {
-		d.transferQueues = queues
-	}
-	address := entity.TransferPath(l.partner, d.id.TransferQueue(d.transferQueues))
+	address := entity.TransferPath(l.partner, d.transferQueue(queues))
 	_, err := l.conn.Authorize(d.life, address)
 	if err != nil && (refusal != nil || !stream.IsVerdict(err)) {
 		return err
 	}
 	l.Link, err = l.conn.OpenLink(d.life, address, d.path)
 	return err
+}
+
+// transferQueue picks the stream's among so many. Order holds within one, so
+// more of them must not move the stream.
+func (d *Destination) transferQueue(queues int) int {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.transferQueues == 0 || d.id.TransferQueue(d.transferQueues) >= queues {
+		d.transferQueues = queues
+	}
+	return d.id.TransferQueue(d.transferQueues)
 }
 
 func (p *Pair) knownPrimaryName() string {

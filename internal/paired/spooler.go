@@ -52,6 +52,9 @@ type fedSend struct {
 func newSpooler(d *Destination, lane *spool.Lane) *spooler {
 	_, parked := lane.State()
 	d.machine.Resume(time.Now(), parked.Number)
+	if parked.Number != 0 {
+		d.transferQueues = parked.Queues
+	}
 	if d.pair.config.Atlas != nil {
 		d.standby = parked.Standby
 	}
@@ -203,7 +206,7 @@ func (s *spooler) settle(f *fedSend, verdict error) {
 	record, c := f.record, s.callers[f.record.Number]
 	f.answered, f.record.Messages, s.hindrance = true, nil, nil
 	s.feeding -= Weight(record.Messages, s.pair.config.Window)
-	parked := spool.Parked{Number: s.machine.Status().ParkedThrough, Standby: s.standby, At: time.Now()}
+	parked := spool.Parked{Number: s.machine.Status().ParkedThrough, Standby: s.standby, Queues: s.transferQueues, At: time.Now()}
 	waits := c.claim()
 	s.mu.Unlock()
 	defer s.signal()

@@ -41,7 +41,9 @@ type Lane struct {
 type Parked struct {
 	Number  uint64
 	Standby string
-	At      time.Time
+	// Queues is the number of transfer queues among which the stream chose its own.
+	Queues int
+	At     time.Time
 }
 
 func (p Parked) unlessOld() Parked {
