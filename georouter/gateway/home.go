@@ -13,7 +13,9 @@ import (
 	"github.com/twinbus/twinbus/internal/fault"
 	"github.com/twinbus/twinbus/internal/identity"
 	"github.com/twinbus/twinbus/internal/message"
+	"github.com/twinbus/twinbus/internal/remote"
 	"github.com/twinbus/twinbus/internal/sas"
+	"github.com/twinbus/twinbus/internal/stream"
 )
 
 // longestWait is a little more than a broker lets any link or request wait.
@@ -23,6 +25,8 @@ const longestWait = 70 * time.Second
 // credential of one caller, and gets only that caller's tokens, so the broker
 // enforces rights and expiry on it just as if the caller had come directly.
 type home struct {
+	namespace string
+
 	opened  chan struct{} // closed once the next three are set
 	err     error
 	conn    *amqp.Conn
@@ -55,7 +59,7 @@ func (c *connection) home(holder string, credentials amqp.Credentials) *home {
 	if h := c.homes[holder]; h != nil && !h.failed() {
 		return h
 	}
-	h := &home{opened: make(chan struct{}), nodes: map[string]*node{}, proved: map[string]sas.Secret{}}
+	h := &home{namespace: c.gateway.config.Namespace, opened: make(chan struct{}), nodes: map[string]*node{}, proved: map[string]sas.Secret{}}
 	c.homes[holder] = h
 	if !c.Spawn(func() { h.keep(c.life, c.gateway.regions, credentials) }) {
 		h.err = amqp.ErrClosed
@@ -115,6 +119,10 @@ func (h *home) prove(ctx context.Context, g *grant) error {
 		{Key: "operation", Value: dialect.OpPutToken}, {Key: "type", Value: kind}, {Key: "name", Value: "sb://gateway/" + g.path},
 	})))
 	if err != nil {
+		return err
+	}
+	serves, _ := reply.Application.Get(stream.TokenNamespace).Text()
+	if err := (remote.Facts{Namespace: string(serves)}).Expect(h.namespace); err != nil {
 		return err
 	}
 	status, _ := codec.Integer(reply.Application.Get("status-code").Decode())

@@ -9,6 +9,11 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/twinbus/twinbus/georouter/gateway"
+	"github.com/twinbus/twinbus/internal/brokertest"
+	"github.com/twinbus/twinbus/internal/sas"
+	"github.com/twinbus/twinbus/primary"
 )
 
 // stall begins an HTTP batch of unknown length, and sends none of it. It returns once the gateway
@@ -32,6 +37,33 @@ func TestIsolation(t *testing.T) {
 		_ = p.put("orders/x\x00other", token)
 		w.refused(p.put("other", token+"\x00orders/x"), "status")
 		end()
+	})
+	scenario(t, "a device of the standby's own namespace gains nothing from its operator's stream", func(w *world) {
+		root := must(sas.ParseConnection(w.secondary.ConnectionString()))
+		post := func(scope string, life time.Duration, body string) int {
+			return w.status("POST", "/orders/messages", string(sas.Sign("sb://anywhere/"+scope, root.KeyName, root.Key, time.Now().Add(life))), body)
+		}
+		end := w.outage()
+		w.equal("the operator", post("", time.Hour, "allowed"), http.StatusCreated)
+		w.equal("the device is refused", post("orders?rights=send", time.Minute, "refused") >= http.StatusBadRequest, true)
+		end()
+		w.holds("orders", "allowed")
+	})
+	scenario(t, "a primary of another namespace is not used, though it shares the key", func(w *world) {
+		wrong := brokertest.Start(w, primary.Config{
+			Namespace: "shop-asia", Entities: primary.Entities{Queues: []primary.Queue{{Name: "orders"}}},
+			Keys: []primary.Key{{Name: "manage", Key: secretOf("manage"), Rights: []string{"manage"}}},
+		})
+		w.ok(w.gateway.Close())
+		w.gateway = must(gateway.Start(gateway.Config{Namespace: namespace, Primary: "amqp://" + wrong.Addr(), Secondary: "amqp://" + w.secondary.Addr()}))
+		p := w.holding("manage", "", time.Hour) // on the secondary's word
+		w.refused(second(p.receiver("orders", true)), `serves "shop-asia"`)
+		w.eventually(func() error { // until the primary has answered, the secondary stands in
+			if err := second(p.sender("orders")); !strings.Contains(fmt.Sprint(err), `serves "shop-asia"`) {
+				return fmt.Errorf("a sender got %w", err)
+			}
+			return nil
+		})
 	})
 	scenario(t, "stalled uploads hold up no other caller", func(w *world) {
 		s := must(w.signedIn("send").sender("orders"))

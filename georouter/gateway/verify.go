@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -39,7 +38,7 @@ type grant struct {
 	path    string // folded
 	token   sas.Secret
 	expires time.Time
-	// credential is zero if the broker names none, as hosted Service Bus does not.
+	// credential is zero if the broker names none in this namespace, as hosted Service Bus does not.
 	credential stream.Credential
 }
 
@@ -133,11 +132,13 @@ func (v *verifier) put(ctx context.Context, side failover.Side, path string, g *
 	})
 	facts, err := conn.Authorize(ctx, path)
 	namespace := v.gateway.config.Namespace
-	if side == failover.Primary && facts.Namespace != "" && !strings.EqualFold(facts.Namespace, namespace) {
+	if wrong := facts.Expect(namespace); side == failover.Primary && wrong != nil {
 		v.gateway.config.Logger.Error("the primary serves another namespace; correct the config", "want", namespace, "have", facts.Namespace)
-		return stream.Credential{}, fault.NotAllowed.Errorf("the gateway is configured for namespace %q, and its primary serves %q", namespace, facts.Namespace)
+		return stream.Credential{}, wrong
 	}
-	return cmp.Or(facts.Credentials[strings.ToLower(namespace)], facts.Credentials[strings.ToLower(facts.Namespace)]), err
+	// What a token proves in the secondary's own namespace names no stream: there a
+	// path is another entity, and only some of a key's tokens may park.
+	return facts.Credentials[strings.ToLower(namespace)], err
 }
 
 type answer struct {

@@ -48,7 +48,7 @@ func (f Facts) Expect(namespace string) error {
 	if namespace == "" || f.Namespace == "" || strings.EqualFold(f.Namespace, namespace) {
 		return nil
 	}
-	return fault.NotAllowed.Errorf("the sender is configured for namespace %q, and its primary serves %q", namespace, f.Namespace)
+	return fault.NotAllowed.Errorf("the namespace is given as %q, but its primary serves %q", namespace, f.Namespace)
 }
 
 // Authorize puts a token for path ("" is the whole namespace), and keeps
