@@ -158,7 +158,7 @@ func TestKillsUnderLoadLoseNothingAndReviveNothing(t *testing.T) {
 		}
 		broker.Kill()
 		stop()
-		load.Wait()
+		brokertest.Outwait(t, load.Wait) // what a stuck call had begun stays in doubt in the ledger
 
 		broker.Start()
 		present = ledger.audit(bounded(t), brokertest.Client(t, broker))

@@ -8,6 +8,7 @@ import (
 	"crypto/tls"
 	"log/slog"
 	"net/http"
+	"runtime/pprof"
 	"testing"
 	"time"
 
@@ -62,7 +63,7 @@ func Client(tb testing.TB, broker Broker) *azservicebus.Client {
 	tb.Cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 		defer cancel()
-		_ = client.Close(ctx) // the test may have killed the broker
+		Outwait(tb, func() { _ = client.Close(ctx) }) // the test may have killed the broker
 	})
 	return client
 }
@@ -79,4 +80,22 @@ func Admin(tb testing.TB, broker Broker) *admin.Client {
 		tb.Fatal(err)
 	}
 	return client
+}
+
+// Outwait waits for calls into the SDK whose contexts end, and gives up on any
+// that outlast that by far, as one may when its broker has been killed under it.
+// It logs every goroutine's stack then, to show where the call is stuck.
+func Outwait(tb testing.TB, wait func()) {
+	tb.Helper()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		wait()
+	}()
+	select {
+	case <-done:
+	case <-time.After(15 * time.Second):
+		tb.Log("giving up on a call into the SDK that ignores its context")
+		_ = pprof.Lookup("goroutine").WriteTo(tb.Output(), 1)
+	}
 }
