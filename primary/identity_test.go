@@ -238,6 +238,9 @@ func TestAnIdentityParks(t *testing.T) {
 		return dead == 1 && len(peek(ctx, atHome, "orders")) > 0
 	})
 	equal(t, "at home", peek(ctx, atHome, "orders"), []string{"parked"})
+	soon(ctx, t, "the copy is confirmed, so that a refusal is final", func() bool {
+		return fault.Of(authorize(issuer.Token(claims{}), true)) == fault.Unauthorized
+	})
 	if err := park(asSender, "events", "beyond the role"); !errors.Is(err, client.ErrUnauthorized) {
 		t.Errorf("beyond the role: %v", err)
 	}
